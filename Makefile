@@ -1,5 +1,5 @@
 BIN := $(CURDIR)/.venv/bin
-INSTALLERS := $(wildcard tests/*/install.sh)
+INSTALLERS := $(wildcard tests/*/install.sh tests/*/*/install.sh)
 
 .PHONY: help demo test lint tools verify-changed $(INSTALLERS)
 

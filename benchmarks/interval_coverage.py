@@ -14,8 +14,16 @@ from statistics import pstdev
 
 import numpy as np
 
-from generator.analysis.differences import difference_interval
-from generator.analysis.statistics import SCOPES, Count, Interval, Z, interval, mean_rate, wilson
+from generator.analysis.statistics import (
+    SCOPES,
+    Count,
+    Interval,
+    Z,
+    difference_interval,
+    interval,
+    mean_rate,
+    wilson,
+)
 
 SEED = 1
 LEAST_COVERAGE = 0.93

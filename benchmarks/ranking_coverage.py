@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import binom
 
-from generator.analysis.bradley_terry import strengths
+from generator.analysis.votes import strengths
 
 SEED = 1
 TRUTHS = np.linspace(0.5, 0.95, 46)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from generator.cards import write_cards
-from runner.records.loading import load_catalog
+from runner.records.bundles import load_catalog
 from runner.records.transcript import Event, transcript_text
 from tests.support import CHECKOUT
 from tests.synthetic import Synthetic

@@ -12,10 +12,10 @@ from runner.harnesses.protocol import (
     Resumable,
     Step,
 )
+from runner.records.bundles import load_catalog
 from runner.records.errors import LabError
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
-from runner.records.reading import load_runs
+from runner.records.store import load_runs
 from runner.records.stored import StoredTrial
 from runner.records.transcript import Event
 from runner.records.trial import Trial, Usage

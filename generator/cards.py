@@ -5,14 +5,91 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from generator import turn_cards
-from runner.records.bundle import Bundle
-from runner.records.catalog import Catalog
-from runner.records.fingerprints import fingerprint
-from runner.records.lab import Lab
-from runner.records.schemas import schema_files
-from runner.records.text import counted, markdown_block, markdown_inline
+from pydantic import BaseModel
 
+from runner.records.bundles import Bundle, Catalog
+from runner.records.claim import Claim, Freeze
+from runner.records.fields import fingerprint
+from runner.records.lab import Lab, Settings
+from runner.records.opinions import Ballot, Judgement, Key
+from runner.records.outcomes import Regrade
+from runner.records.stored import Exclusion, Review
+from runner.records.suite import Convention, SequenceKeys, Suite
+from runner.records.task import Task
+from runner.records.text import counted, markdown_block, markdown_inline
+from runner.records.transcript import Event
+from runner.records.trial import Trial
+
+# ~ JSON Schemas of the lab's files, for editors and for other programs.
+_MODELS: dict[str, type[BaseModel]] = {
+    "task": Task,
+    "suite": Suite,
+    "evallab": Settings,
+    "result": Trial,
+    "transcript-event": Event,
+    "regrade": Regrade,
+    "exclusion": Exclusion,
+    "review": Review,
+    "blind-key": Key,
+    "ballot": Ballot,
+    "judgement": Judgement,
+    "claim": Claim,
+    "frozen": Freeze,
+}
+
+
+def schema_files() -> dict[str, str]:
+    """The text of each schema, by its path in a lab."""
+    return {
+        f"schemas/{name}.schema.json": json.dumps(model.model_json_schema(), indent=2) + "\n"
+        for name, model in _MODELS.items()
+    }
+
+
+# ~ What cards and pages say of a task's facts and a suite's sequence, as rows of plain text.
+FACT_COLUMNS = ["Fact", "Needed", "Drawn by a question that matches", "Reply"]
+CONVENTION_COLUMNS = ["Convention", "In force", "Check", "Comment"]
+
+
+def about_facts(task: Task) -> str:
+    return (
+        "The prompt leaves these out. An agent that ends its turn with a question gets the reply, "
+        f"for up to {counted(task.max_turns, 'turn')} in all."
+    )
+
+
+def fact_rows(task: Task) -> list[list[str]]:
+    return [
+        [fact.id, "yes" if fact.needed else "no", " or ".join(fact.match), fact.reply]
+        for fact in task.facts
+    ]
+
+
+def about_sequence(keys: SequenceKeys) -> str:
+    text = (
+        f"One agent takes the tasks in this order, with up to {counted(keys.rounds, 'round')} of "
+        f"review for each: {', '.join(keys.order)}. No prompt states the conventions."
+    )
+    if until := keys.team.until:
+        text += (
+            f" The repository's commits up to {until[:12]} land as teammates' work, "
+            f"{keys.team.commits} between two rounds."
+        )
+    return text
+
+
+def convention_rows(keys: SequenceKeys) -> list[list[str]]:
+    def row(convention: Convention, since: str) -> list[str]:
+        return [convention.id, since, convention.check, convention.comment]
+
+    return [row(convention, "from the start") for convention in keys.conventions] + [
+        row(each.convention, f"from round {each.round} of {each.task}, when the team announces it")
+        for each in keys.team.messages
+        if each.convention
+    ]
+
+
+# ~ Task cards, suite indexes and schemas: files that are committed, and made from bundles alone.
 CARD = "task-card.md"
 INDEX = "README.md"
 GENERATED = "<!-- Written by `evallab cards`. Edit the YAML files, not this one. -->"
@@ -121,8 +198,8 @@ def _card(bundle: Bundle) -> Iterator[str]:
     yield markdown_block(task.prompt)
     if task.facts:
         yield "## Facts"
-        yield turn_cards.about_facts(task)
-        yield _text_table(turn_cards.FACT_COLUMNS, turn_cards.fact_rows(task))
+        yield about_facts(task)
+        yield _text_table(FACT_COLUMNS, fact_rows(task))
     yield "## Source"
     yield _facts(source_facts(bundle))
     yield "## Workspace"
@@ -173,8 +250,8 @@ def _index(name: str, catalog: Catalog) -> Iterator[str]:
     yield _table(header, [_index_row(name, bundle) for bundle in members])
     if keys := suite.sequence:
         yield "## Sequence"
-        yield markdown_inline(turn_cards.about_sequence(keys))
-        yield _text_table(turn_cards.CONVENTION_COLUMNS, turn_cards.convention_rows(keys))
+        yield markdown_inline(about_sequence(keys))
+        yield _text_table(CONVENTION_COLUMNS, convention_rows(keys))
 
 
 def _index_row(suite: str, bundle: Bundle) -> list[str]:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import ScratchLab
+from tests.synthetic import Synthetic
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,3 +15,18 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def lab(tmp_path):
     return ScratchLab(tmp_path).blank()
+
+
+@pytest.fixture
+def made(lab):
+    """The scratch lab, with the verified task "add", to be filled with made-up trials."""
+    synthetic = Synthetic(lab.root)
+    synthetic.task()
+    return synthetic
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    """A folder outside the lab, for the files to import."""
+    (tmp_path / "in box").mkdir()
+    return tmp_path / "in box"

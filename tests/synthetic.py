@@ -6,15 +6,13 @@ from itertools import count
 import yaml
 
 from generator.analysis.summaries import group_trials
-from runner.records.exclusion import Exclusion
-from runner.records.fingerprints import fingerprint
-from runner.records.grading import CheckResult, Regrade
+from runner.records.bundles import load_catalog
+from runner.records.fields import fingerprint
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
-from runner.records.reading import load_runs
-from runner.records.review import Review
+from runner.records.outcomes import CheckResult, Regrade
+from runner.records.store import load_runs, write_note, write_regrade, write_trial
+from runner.records.stored import Exclusion, Review
 from runner.records.trial import Trial
-from runner.records.writing import write_note, write_regrade, write_trial
 from tests.support import patch_to, write_files
 
 START = datetime(2026, 1, 1, tzinfo=UTC)

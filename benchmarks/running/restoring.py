@@ -14,14 +14,12 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.running.measuring import heading, machine, row
-from runner.processes.sandbox import Unsandboxed
-from runner.records.bundle import Bundle
-from runner.records.loading import load_catalog
-from runner.records.starter import starter_lab
-from runner.workspace import preparing
+from runner.records.bundles import Bundle, load_catalog
+from runner.records.lab import starter_lab
+from runner.sandbox import Unsandboxed
 from runner.workspace.files import walk
-from runner.workspace.pool import Pool
-from runner.workspace.shell import Shell
+from runner.workspace.pool import WorkspacePool
+from runner.workspace.workspace import TaskShell, set_up
 
 TASKS = ["httpx-send-timeout", "zod-nested-error-paths"]
 REPEATS = 3
@@ -35,11 +33,11 @@ def seconds(work: Callable[[], object]) -> float:
 
 def setup_s(bundle: Bundle) -> float:
     with tempfile.TemporaryDirectory() as root, tempfile.TemporaryDirectory() as tmp:
-        shell = Shell(bundle.task, Path(root), Path(tmp), Unsandboxed())
-        return seconds(partial(preparing.set_up, bundle, shell, Path(tmp, "log")))
+        shell = TaskShell(bundle.task, Path(root), Path(tmp), Unsandboxed())
+        return seconds(partial(set_up, bundle, shell, Path(tmp, "log")))
 
 
-def use(pool: Pool, bundle: Bundle) -> tuple[float, int]:
+def use(pool: WorkspacePool, bundle: Bundle) -> tuple[float, int]:
     """The time to get a workspace, and its files. One in a hundred is then written to."""
     started = time.perf_counter()
     with pool.fresh(bundle) as workspace:
@@ -53,7 +51,7 @@ def use(pool: Pool, bundle: Bundle) -> tuple[float, int]:
 
 
 def one_command(bundle: Bundle) -> tuple[float, float, int]:
-    pool = Pool(Unsandboxed())
+    pool = WorkspacePool(Unsandboxed())
     (first, files), (later, _) = use(pool, bundle), use(pool, bundle)
     return first + seconds(pool.close), later, files
 

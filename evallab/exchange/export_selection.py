@@ -3,19 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from generator.analysis.naming import trials_of
-from generator.analysis.selection import select_trials
-from generator.analysis.subjects import subject_names
-from generator.analysis.summaries import group_trials
-from runner.exchange.exports.outgoing import Outgoing
-from runner.records.bundle import Bundle
-from runner.records.catalog import Catalog
+from generator.analysis.subjects import select_trials, subject_names
+from generator.analysis.summaries import group_trials, trials_of
+from runner.exporters.trials import Outgoing
+from runner.records.bundles import Bundle, Catalog
 from runner.records.stored import StoredTrial
 from runner.records.trial import LOCAL
 
 
 @dataclass
-class Selection:
+class ExportSelection:
     catalog: Catalog
     patterns: list[str]
     private: bool

@@ -2,16 +2,20 @@
 
 from pathlib import Path
 
-from evallab.exchange.export_selection import Selection
-from evallab.terminal import say
-from runner.exchange.exports.atif import write_atif
-from runner.exchange.exports.harbor_tasks import write_harbor_tasks
-from runner.exchange.exports.outgoing import Exported, whole_or_absent
-from runner.exchange.exports.predictions import write_predictions
-from runner.exchange.exports.table import csv_lines, json_lines
+from evallab.cli.terminal import say
+from evallab.exchange.export_selection import ExportSelection
+from runner.exporters.harbor import write_harbor_tasks
+from runner.exporters.trials import (
+    Exported,
+    csv_lines,
+    json_lines,
+    whole_or_absent,
+    write_atif,
+    write_predictions,
+)
 from runner.records.errors import BadInput
 from runner.records.lab import Lab
-from runner.records.reading import load_runs
+from runner.records.store import load_runs
 from runner.records.text import counted
 
 TABLES = {"csv": csv_lines, "jsonl": json_lines}
@@ -19,7 +23,7 @@ _TRIAL_FOLDERS = {"atif": write_atif, "swe-bench": write_predictions}
 
 
 def export(
-    lab: Lab, selection: Selection, form: str, output: Path | None, harness: str | None
+    lab: Lab, selection: ExportSelection, form: str, output: Path | None, harness: str | None
 ) -> Exported:
     stored, exported = load_runs(lab).checked(), Exported(left_out=selection.left_out)
     if output is None:

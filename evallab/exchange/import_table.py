@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from evallab.terminal import say, say_table
-from runner.exchange.importing import ImportReport, SourceReport
-from runner.exchange.reconciling import Comparison
+from evallab.cli.terminal import say, say_table
+from runner.importers.importing import ImportReport, ReconciledFigure, SourceReport
 from runner.records.text import counted
 
 FIGURES_SHOWN = 24
@@ -47,7 +46,7 @@ def _print_figures(sources: list[SourceReport]) -> None:
         say(f" Ours agree with the sources' {len(figures) - len(shown):,} other figures.")
 
 
-def _cells(figure: Comparison) -> tuple[str, ...]:
+def _cells(figure: ReconciledFigure) -> tuple[str, ...]:
     why = figure.explanation or "none"
     if isinstance(figure.reproduced, float):
         why += f": so counted, ours is {_number(figure.reproduced)}"

@@ -9,11 +9,10 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from generator.cards import write_cards
-from runner.records.bundle_paths import files_under
+from runner.records.bundles import load_catalog
 from runner.records.errors import BadInput, CannotRun
-from runner.records.lab import SETTINGS_FILE, Lab
-from runner.records.loading import load_catalog
-from runner.records.starter import starter_lab, verification_folders
+from runner.records.lab import SETTINGS_FILE, Lab, starter_lab, verification_folders
+from runner.records.paths import files_under
 from runner.workspace.git import git_as_user
 
 TEMPLATE = Path(__file__).parent.with_name("lab_template")

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from evallab.terminal import say, say_table
-from runner.records.bundle import Bundle
+from evallab.cli.terminal import say, say_table
+from runner.records.bundles import Bundle, load_catalog
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
-from runner.records.reading import load_runs
+from runner.records.store import load_runs
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 from runner.records.trial import LOCAL

@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from generator.analysis.edits import reference_trials
-from generator.analysis.naming import trials_of
-from generator.analysis.selection import bundle_of, select_trials
-from generator.analysis.summaries import group_trials
-from generator.blind.masking import Mask
-from runner.asking.rubric import LONGEST_QUESTION, question
-from runner.records.catalog import Catalog
+from generator.analysis.capabilities import reference_trials
+from generator.analysis.subjects import bundle_of, select_trials
+from generator.analysis.summaries import group_trials, trials_of
+from generator.blind import Mask
+from runner.judge import LONGEST_QUESTION, question
+from runner.records.bundles import Catalog
 from runner.records.errors import BadInput
-from runner.records.judgement import Judge
-from runner.records.opinions import Opinions, place_of
-from runner.records.reading import find_trial
+from runner.records.opinions import Judge, Opinions, place_of
+from runner.records.store import find_trial
 from runner.records.stored import DIFF, StoredTrial
 
 SKIPS = {

@@ -5,16 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from evallab.cli.terminal import exit_on, say, say_json, say_table
 from evallab.opinions.docket import SKIPS, Docket
-from evallab.terminal import exit_on, say, say_json, say_table
-from generator.analysis import judges
+from generator.analysis.judges import (
+    ADVICE,
+    Agreement,
+    Scored,
+    agreement,
+    mean_scores,
+    scores_of,
+    standing_scores,
+)
 from generator.analysis.subjects import subject_names
 from generator.analysis.summaries import Group, group_trials
-from generator.analysis.votes import poll
-from runner.records.catalog import Catalog
+from generator.analysis.votes import count_votes
+from runner.records.bundles import Catalog
 from runner.records.errors import CannotRun
-from runner.records.judgement import CRITERIA, Judge, Judgement
-from runner.records.opinions import Opinions
+from runner.records.opinions import CRITERIA, Judge, Judgement, Opinions
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
@@ -46,10 +53,10 @@ def conclude(
     json: bool,
 ) -> None:
     groups = group_trials(trials, catalog)
-    votes = poll(opinions, groups).votes
+    votes = count_votes(opinions, groups).votes
     standings = [
-        (judge, _means(groups, scored), judges.agreement(scored, votes))
-        for judge, scored in judges.standing_scores(opinions, groups).items()
+        (judge, _means(groups, scored), agreement(scored, votes))
+        for judge, scored in standing_scores(opinions, groups).items()
         if (judge.harness, judge.configuration)
         == (hearing.judge.harness, hearing.judge.configuration)
     ]
@@ -63,13 +70,13 @@ def conclude(
     exit_on(hearing.failure)
 
 
-def _means(groups: Sequence[Group], scored: judges.Scored) -> list[dict[str, Any]]:
+def _means(groups: Sequence[Group], scored: Scored) -> list[dict[str, Any]]:
     names, tasks = subject_names(group.subject for group in groups), defaultdict(list)
     for group in groups:
-        if scores := judges.scores_of(group, scored):
+        if scores := scores_of(group, scored):
             tasks[names[group.subject]].append(scores)
     return [
-        {"name": name, "tasks": len(own), "trials": sum(map(len, own)), **judges.mean_scores(own)}
+        {"name": name, "tasks": len(own), "trials": sum(map(len, own)), **mean_scores(own)}
         for name, own in sorted(tasks.items())
     ]
 
@@ -88,7 +95,7 @@ def _document(hearing: Hearing) -> dict[str, object]:
 
 
 def _judge_document(
-    judge: Judge, means: list[dict[str, Any]], agreement: judges.Agreement
+    judge: Judge, means: list[dict[str, Any]], agreement: Agreement
 ) -> dict[str, object]:
     figures = {
         "status": agreement.status,
@@ -124,7 +131,7 @@ def _cost(hearing: Hearing) -> str:
     return f", for about ${sum(filter(None, costs)):,.2f} at API prices"
 
 
-def _print_judge(judge: Judge, means: list[dict[str, Any]], agreement: judges.Agreement) -> None:
+def _print_judge(judge: Judge, means: list[dict[str, Any]], agreement: Agreement) -> None:
     header = ["harness", "tasks", "trials", *CRITERIA]
     rows = [
         [row["name"], str(row["tasks"]), str(row["trials"]), *(f"{row[c]:.1f}" for c in CRITERIA)]
@@ -133,4 +140,4 @@ def _print_judge(judge: Judge, means: list[dict[str, Any]], agreement: judges.Ag
     say(f"\nModel-labelled by {judge.name}, rubric {judge.rubric}: {agreement.status}.")
     say_table(header, rows, header[1:])
     say(agreement.sentence)
-    say(judges.ADVICE)
+    say(ADVICE)

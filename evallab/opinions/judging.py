@@ -4,22 +4,21 @@ import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from evallab.cli.options import ProgressStyle
+from evallab.cli.progress import JsonLines
+from evallab.cli.terminal import warn
 from evallab.opinions.docket import Case, Wanted, docket
 from evallab.opinions.judge_report import Hearing, conclude
-from evallab.options import ProgressStyle
-from evallab.progress import JsonLines
-from evallab.terminal import warn
-from runner.asking.adviser import Adviser, Unanswered
-from runner.asking.rubric import RUBRIC, Malformed, scores_in
-from runner.batch.jobs import in_parallel
-from runner.records.judgement import Judge, Judgement
+from runner.agent import configuration_fingerprint
+from runner.ask_model import AskedHarness, Unanswered
+from runner.judge import RUBRIC, Malformed, scores_in
+from runner.process import in_parallel
+from runner.records.bundles import load_catalog
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
-from runner.records.opinions import add_opinion, judgement_path, load_opinions
-from runner.records.reading import load_runs
+from runner.records.opinions import Judge, Judgement, add_opinion, judgement_path, load_opinions
 from runner.records.redaction import Redactor
+from runner.records.store import load_runs
 from runner.records.stored import DIFF
-from runner.trials.contender import configuration_fingerprint
 
 MOST_FAILURES_IN_A_ROW = 3
 
@@ -36,8 +35,8 @@ class Terms:
 
 def judge_trials(lab: Lab, wanted: Wanted, terms: Terms, json: bool) -> None:
     catalog, trials = load_catalog(lab).checked(), load_runs(lab).checked()
-    adviser = Adviser(lab, catalog, terms.harness, terms.model)
-    configuration = configuration_fingerprint(adviser.contender.configuration(None))
+    adviser = AskedHarness(lab, catalog, terms.harness, terms.model)
+    configuration = configuration_fingerprint(adviser.harness.configuration(None))
     judge = Judge(harness=terms.harness, configuration=configuration, rubric=RUBRIC)
     due = docket(trials, catalog, load_opinions(lab, trials).checked(), judge, wanted)
     hearing = Hearing(judge, due, terms.dry_run)
@@ -55,7 +54,7 @@ def _note(terms: Terms, text: str) -> None:
 @dataclass
 class _Sitting:
     lab: Lab
-    adviser: Adviser
+    adviser: AskedHarness
     hearing: Hearing
     terms: Terms
     _failures_in_a_row: int = 0
@@ -90,7 +89,7 @@ class _Sitting:
             reference=case.reference_content,
             judge=self.hearing.judge.model_copy(update={"model": answer.model}),
             scores=scores,
-            harness_version=self.adviser.contender.version,
+            harness_version=self.adviser.harness.version,
             sandbox=self.adviser.sandbox.kind,
             usage=answer.usage,
         )

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from evallab.terminal import say, say_json, warn
-from generator.analysis.selection import is_published, select_trials
-from generator.blind.dealing import Candidate, Dealer, Match
-from generator.blind.page import round_page
-from runner.records.ballot import Entry, Key, Pairing
+from evallab.cli.terminal import say, say_json, warn
+from generator.analysis.subjects import is_published, select_trials
+from generator.blind import Dealer, ShownPair, ShownTrial, round_page
+from runner.records.bundles import load_catalog
 from runner.records.errors import BadInput
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
-from runner.records.opinions import add_opinion, key_path
-from runner.records.reading import load_runs
+from runner.records.opinions import Entry, Key, Pairing, add_opinion, key_path
+from runner.records.store import load_runs
 from runner.records.stored import DIFF
 from runner.records.text import counted
 
@@ -69,12 +67,12 @@ def _check_place(lab: Lab, output: Path) -> None:
             )
 
 
-def _entry(candidate: Candidate) -> Entry:
+def _entry(candidate: ShownTrial) -> Entry:
     trial = candidate.trial
     return Entry(trial=trial.id, diff=trial.result.files[DIFF], version=candidate.version)
 
 
-def _caution(matches: Sequence[Match], dealer: Dealer) -> None:
+def _caution(matches: Sequence[ShownPair], dealer: Dealer) -> None:
     if dealer.unreadable:
         warn(f"Passed over {counted(len(dealer.unreadable), 'trial')} with no whole diff to show.")
     if hidden := {m.task for m in matches if not is_published(m.left.trial, dealer.catalog)}:

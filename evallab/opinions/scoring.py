@@ -3,24 +3,30 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evallab.terminal import say, say_json, say_table
-from generator.analysis.ranking import READING, Ranking, rankings
+from evallab.cli.terminal import say, say_json, say_table
 from generator.analysis.summaries import group_trials
-from generator.analysis.votes import left_out_note, poll
+from generator.analysis.votes import (
+    HOW_TO_READ_RANKING,
+    BlindRanking,
+    count_votes,
+    left_out_note,
+    rankings,
+)
 from generator.analysis.wording import TESTS_TASKS, percent, span
-from runner.records.ballot import Ballot, By
+from runner.records.bundles import load_catalog
 from runner.records.errors import BadInput, Problem
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
 from runner.records.opinions import (
+    Ballot,
+    By,
     Opinions,
     add_opinion,
     ballot_path,
     load_opinions,
-    misfit,
     read_opinion,
+    why_uncountable,
 )
-from runner.records.reading import load_runs
+from runner.records.store import load_runs
 
 _DOWNLOAD = 'Give the file that the page\'s "Download ballot" saves.'
 
@@ -30,7 +36,7 @@ def score_ballots(lab: Lab, paths: Sequence[Path], by: By, json: bool) -> None:
     opinions = load_opinions(lab, []).checked()
     handed_in = _read_all(paths, opinions)
     receipts = [_store(lab, path, ballot, by, opinions) for path, ballot in handed_in]
-    counted = poll(load_opinions(lab, []), group_trials(trials, catalog))
+    counted = count_votes(load_opinions(lab, []), group_trials(trials, catalog))
     found = rankings(counted.votes)
     if json:
         documents = [_document(ranking) for ranking in found]
@@ -42,7 +48,11 @@ def score_ballots(lab: Lab, paths: Sequence[Path], by: By, json: bool) -> None:
         _print(ranking)
     if counted.left_out:
         say(left_out_note(len(counted.left_out)))
-    say(f"\n{READING}" if found else "No blind choice counts yet. See: evallab blind new --help")
+    say(
+        f"\n{HOW_TO_READ_RANKING}"
+        if found
+        else "No blind choice counts yet. See: evallab blind new --help"
+    )
     if found and not lab.settings.site.comparisons:
         say("To publish it, name a pair under site.comparisons in evallab.yaml.")
 
@@ -55,7 +65,7 @@ def _read_all(paths: Sequence[Path], opinions: Opinions) -> list[tuple[Path, Bal
         except BadInput as error:
             problems += error.problems
             continue
-        if fault := misfit(ballot, opinions):
+        if fault := why_uncountable(ballot, opinions):
             problems.append(
                 Problem(str(path), fault, fix="Score it in the lab that made the page.")
             )
@@ -84,7 +94,7 @@ def _store(lab: Lab, path: Path, ballot: Ballot, by: By, opinions: Opinions) -> 
     return {"file": path, "record": record, "new": not same, "note": note}
 
 
-def _document(ranking: Ranking) -> dict[str, object]:
+def _document(ranking: BlindRanking) -> dict[str, object]:
     ranks = [
         {
             "name": rank.contestant.name,
@@ -101,7 +111,7 @@ def _document(ranking: Ranking) -> dict[str, object]:
     return {"by": ranking.by, **size, "sentence": ranking.sentence, "ranks": ranks}
 
 
-def _print(ranking: Ranking) -> None:
+def _print(ranking: BlindRanking) -> None:
     header = ["harness", "preference", "95% interval", "won", "tied", "lost"]
     rows = [
         [rank.contestant.name, percent(rank.preference), span(rank.interval), *map(str, rank.tally)]

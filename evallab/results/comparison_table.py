@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from evallab.terminal import say, say_table
+from evallab.cli.terminal import say, say_table
 from generator.analysis.comparisons import Comparison
 from generator.analysis.statistics import SCOPES
 from generator.analysis.wording import SCOPE_WORDS, p_value, percent, points, points_span, span

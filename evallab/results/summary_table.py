@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from evallab.terminal import say, say_table
+from evallab.cli.terminal import say, say_table
 from generator.analysis.asking import asking_rows
 from generator.analysis.subjects import subject_names
 from generator.analysis.summaries import Group, Total, totals_of

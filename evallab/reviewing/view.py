@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 
-from evallab.reviewing.questions import question_lines
-from runner.records.review import Review
-from runner.records.stored import DIFF, StoredTrial
+from runner.amend import question_lines
+from runner.records.store import why_not_passed
+from runner.records.stored import DIFF, Review, StoredTrial
 from runner.records.text import counted, last_lines, shorten
-from runner.records.trial_report import why_not_passed
 
 PREVIEW_LINES = 40
 

@@ -6,22 +6,21 @@ from typing import TypeVar
 
 import click
 
+from evallab.cli.terminal import say, say_table
 from evallab.reviewing import view
-from evallab.reviewing.notes import (
-    Reviewer,
+from generator.analysis.subjects import bundle_of
+from runner.amend import (
+    ReviewAuthor,
     checked_evidence,
     checked_text,
     label_named,
     may_be_unfair,
     remarks,
 )
-from evallab.terminal import say, say_table
-from generator.analysis.selection import bundle_of
-from runner.records.catalog import Catalog
+from runner.records.bundles import Catalog
 from runner.records.errors import BadInput
 from runner.records.fields import Label
-from runner.records.review import LABELS, Review
-from runner.records.stored import StoredTrial
+from runner.records.stored import LABELS, Review, StoredTrial
 from runner.records.text import clean, counted
 
 KEYS = "d diff, t transcript, c checks, p prompt, ? labels, s skip, q quit"
@@ -30,7 +29,7 @@ _NUMBERED = {str(number): label for number, label in enumerate(LABELS, 1)}
 Answer = TypeVar("Answer")
 
 
-def walk(reviewer: Reviewer, queue: Sequence[StoredTrial], catalog: Catalog) -> None:
+def walk(reviewer: ReviewAuthor, queue: Sequence[StoredTrial], catalog: Catalog) -> None:
     _show_labels()
     done = 0
     try:
@@ -46,7 +45,7 @@ def walk(reviewer: Reviewer, queue: Sequence[StoredTrial], catalog: Catalog) -> 
     say(f"Reviewed {counted(done, 'trial')}; {len(queue) - done:,} left.")
 
 
-def follow_up(reviewer: Reviewer, review: Review, trial: StoredTrial) -> None:
+def follow_up(reviewer: ReviewAuthor, review: Review, trial: StoredTrial) -> None:
     for remark in remarks(review, trial):
         say(remark)
     question = "A label never changes a rate. Exclude this trial as unfair? [y/N] "

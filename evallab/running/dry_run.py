@@ -2,26 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
+from evallab.cli.terminal import say, say_json, say_table
 from evallab.running.request import Request
-from evallab.terminal import say, say_json, say_table
-from runner.batch.plan import Assignment, Plan
-from runner.batch.verifying import unverified
+from runner.context import RunContext
 from runner.harnesses.protocol import Rehearsable
-from runner.records.bundle import Bundle
-from runner.records.reading import load_runs
+from runner.plan import Assignment, Plan
+from runner.records.bundles import Bundle
+from runner.records.store import load_runs
 from runner.records.text import counted
-from runner.trials.bench import Bench
+from runner.verify import unverified
 
 
 def show_plan(
-    bench: Bench,
+    context: RunContext,
     bundles: Sequence[Bundle],
     assignments: Sequence[Assignment],
     skipped: Mapping[str, str],
     request: Request,
 ) -> None:
-    earlier = load_runs(bench.lab).checked()
-    to_verify = {bundle.id for bundle in unverified(bench, bundles, earlier)}
+    earlier = load_runs(context.lab).checked()
+    to_verify = {bundle.id for bundle in unverified(context, bundles, earlier)}
     held, wanted = dict.fromkeys((b.id for b in bundles), 0), {b.id: 1 for b in bundles}
     to_rehearse, learns = set(), False
     if assignments and request.rehearse:
@@ -30,7 +30,7 @@ def show_plan(
         plan = Plan(assignments, earlier, bool(request.add))
         held = {a.bundle.id: plan.held(a) for a in assignments}
         wanted, learns = {a.bundle.id: plan.wanted(a) for a in assignments}, plan.must_learn_model
-        if isinstance(assignments[0].agent.contender.adapter, Rehearsable):
+        if isinstance(assignments[0].agent.harness.adapter, Rehearsable):
             to_rehearse = {a.bundle.id for a in assignments if plan.needs_rehearsal(a)}
     total = max(sum(wanted.values()), learns)
     total = total if request.max_trials is None else min(total, request.max_trials)

@@ -5,49 +5,54 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from evallab.progress import showing
+from evallab.cli.progress import showing
+from evallab.cli.terminal import warn
 from evallab.running.request import Request
-from evallab.terminal import warn
-from runner.batch.resuming import grade_waiting
-from runner.batch.verifying import ensure_verified
-from runner.records.bundle import Bundle, read_patch
+from runner.actors import Manual
+from runner.agent import ConfiguredHarness
+from runner.batch import grade_waiting
+from runner.context import RunContext
+from runner.records.bundles import Bundle, read_patch
 from runner.records.errors import BadInput
 from runner.records.lab import Lab
-from runner.records.reading import load_runs
+from runner.records.store import load_runs
 from runner.records.stored import StoredTrial
 from runner.records.trial import new_id
-from runner.trials.bench import Bench
-from runner.trials.contender import Contender
-from runner.trials.life import run_trial
-from runner.trials.manual import Manual
-from runner.workspace import handover
-from runner.workspace.diffs import MAX_CHANGED_BYTES
+from runner.trial import run_trial
+from runner.verify import ensure_verified
 from runner.workspace.git import GitFailed
-from runner.workspace.workspace import Workspace
+from runner.workspace.snapshots import MAX_CHANGED_BYTES
+from runner.workspace.workspace import (
+    NOTES,
+    Workspace,
+    check_handed_back,
+    copy_changes,
+    write_notes,
+)
 
 
 def manual_trial(
-    bench: Bench, bundle: Bundle, contender: Contender, request: Request
+    context: RunContext, bundle: Bundle, harness: ConfiguredHarness, request: Request
 ) -> StoredTrial:
     if request.patch:
-        actor = Manual(contender, _applying(request.patch))
+        actor = Manual(harness, _applying(request.patch))
     elif request.workspace:
-        handover.check_origin(bundle, folder := request.workspace.resolve())
-        actor = Manual(contender, lambda workspace: handover.copy_changes(folder, workspace))
+        check_handed_back(bundle, folder := request.workspace.resolve())
+        actor = Manual(harness, lambda workspace: copy_changes(folder, workspace))
     elif request.no_pause:
-        actor = Manual(contender, lambda _: None)
+        actor = Manual(harness, lambda _: None)
     else:
-        actor = Manual(contender, lambda workspace: _pause(bench.lab, workspace), timed=True)
-    earlier = load_runs(bench.lab, [bundle.id]).checked()
+        actor = Manual(harness, lambda workspace: _pause(context.lab, workspace), timed=True)
+    earlier = load_runs(context.lab, [bundle.id]).checked()
     with showing(request.progress) as progress:
-        ensure_verified(bench, [bundle], earlier, progress, jobs=1)
-        for trial in grade_waiting(bench, [bundle], earlier, progress):
+        ensure_verified(context, [bundle], earlier, progress, jobs=1)
+        for trial in grade_waiting(context, [bundle], earlier, progress):
             progress.note(f"An interrupted attempt, {trial.id}, was graded first: {trial.outcome}.")
-    return run_trial(bench, bundle, actor)
+    return run_trial(context, bundle, actor)
 
 
 def how_to_enter(folder: Path) -> str:
-    return f"cd {shlex.quote(str(folder))} && . {handover.NOTES}/activate"
+    return f"cd {shlex.quote(str(folder))} && . {NOTES}/activate"
 
 
 def _applying(path: Path) -> Callable[[Workspace], None]:
@@ -71,7 +76,7 @@ def _applying(path: Path) -> Callable[[Workspace], None]:
 
 
 def _pause(lab: Lab, workspace: Workspace) -> None:
-    handover.write_notes(workspace.bundle, workspace.shell)
+    write_notes(workspace.bundle, workspace.shell)
     warn(f"{workspace.bundle.task.prompt.strip()}\n\nWorkspace: {workspace.root}")
     warn(f"In another terminal: {how_to_enter(workspace.root)}")
     warn("Make the change, then press Enter here to have it graded.")

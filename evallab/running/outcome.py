@@ -5,23 +5,22 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from evallab.cli.terminal import exit_on, say, say_json, warn
 from evallab.results.summary_table import print_groups
 from evallab.running.request import Request
-from evallab.terminal import exit_on, say, say_json, warn
 from generator.analysis.documents import summary_document
 from generator.analysis.summaries import Group, group_trials
 from generator.analysis.wording import percent
-from runner.batch.plan import Assignment, Plan
-from runner.batch.scheduler import Batch
-from runner.records.catalog import Catalog
-from runner.records.endings import RULES
+from runner.batch import Batch
+from runner.plan import Assignment, Plan
+from runner.records.bundles import Catalog
 from runner.records.errors import CannotRun, GateFailed, LabError
 from runner.records.lab import Lab
-from runner.records.reading import load_runs
+from runner.records.outcomes import ENDING_RULES
+from runner.records.store import load_runs, why_not_passed
 from runner.records.stored import REPORT, StoredTrial
 from runner.records.text import counted
-from runner.records.trial_report import why_not_passed
-from runner.workspace.places import kept_workspaces
+from runner.workspace.files import kept_workspaces
 
 NO_EVIDENCE = "A scripted model played, so this is no evidence of capability."
 
@@ -102,7 +101,7 @@ def _unfair(outcome: Outcome, request: Request) -> LabError | None:
     trial = batch.unfair or (errors[0] if errors and not outcome.assignments else None)
     if trial is None:
         return None
-    cause = batch.stopped or f"A trial was unfair: {RULES[trial.result.ending].meaning}."
+    cause = batch.stopped or f"A trial was unfair: {ENDING_RULES[trial.result.ending].meaning}."
     return stopped_by(trial, cause, request)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import isnan
 from pathlib import Path
 
-from evallab.options import Memory, ProgressStyle
-from runner.batch.scheduler import Limits
+from evallab.cli.options import Memory, ProgressStyle
+from runner.batch import Limits
 from runner.records.errors import BadInput
 from runner.records.suite import RunPolicy
 

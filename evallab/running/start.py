@@ -4,66 +4,60 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from evallab.progress import showing
+from evallab.cli.progress import showing
+from evallab.cli.terminal import warn
 from evallab.running.benches import open_bench
 from evallab.running.dry_run import show_plan
 from evallab.running.manual import manual_trial
 from evallab.running.outcome import Outcome, conclude, how_to_resume
 from evallab.running.request import Policies, Request
-from evallab.terminal import warn
-from runner.batch import smoke
-from runner.batch.plan import Assignment
-from runner.batch.progress import Progress
-from runner.batch.running import run_batch
-from runner.batch.scheduler import Batch
-from runner.batch.shards import Shard
-from runner.batch.verifying import ensure_verified
+from runner.actors import agent_for
+from runner.agent import ConfiguredHarness
+from runner.batch import Batch, rehearse, require_references, run_batch
+from runner.context import Progress, RunContext
 from runner.harnesses.protocol import Rehearsable
 from runner.harnesses.registry import MANUAL, harness_settings
-from runner.records.bundle import Bundle
-from runner.records.catalog import Catalog
+from runner.plan import Assignment, Shard
+from runner.records.bundles import Bundle, Catalog, load_catalog
 from runner.records.errors import BadInput
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
-from runner.records.reading import load_runs
-from runner.trials.bench import Bench
-from runner.trials.contender import Contender
-from runner.turns.actors import agent_for
+from runner.records.store import load_runs
+from runner.verify import ensure_verified
 
 
 def start(lab: Lab, request: Request) -> None:
     catalog = load_catalog(lab).checked()
     settings = harness_settings(lab.settings, request.harness)
     settings = settings.model_copy(update={"model": request.model or settings.model})
-    contender, manual = Contender(lab, request.harness, settings), settings.use == MANUAL
+    harness, manual = ConfiguredHarness(lab, request.harness, settings), settings.use == MANUAL
     request.check(manual)
-    if request.rehearse and not isinstance(contender.adapter, Rehearsable):
-        raise BadInput(f"{contender.name} cannot talk to the scripted model, so cannot rehearse.")
+    if request.rehearse and not isinstance(harness.adapter, Rehearsable):
+        raise BadInput(f"{harness.name} cannot talk to the scripted model, so cannot rehearse.")
     if request.sequence or request.memory:
         from evallab.sequences.running import run_sequences
 
-        run_sequences(catalog, contender, request)
+        run_sequences(catalog, harness, request)
         return
     policies = catalog.policies(request.select)
     shard = None if request.shard is None else Shard.parse(request.shard)
     selected = [catalog.bundles[task] for task in policies]
-    with open_bench(catalog, selected, contender, request) as (bench, bundles, skipped):
+    with open_bench(catalog, selected, harness, request) as (context, bundles, skipped):
         if manual and len(bundles) > 1 and not request.no_pause:
             raise BadInput(f"A manual trial is of one task, and {len(bundles)} are selected.")
-        assignments = [] if manual else _assignments(bench, contender, bundles, policies, request)
+        assignments = [] if manual else _assignments(context, harness, bundles, policies, request)
         if shard:
-            bench.shard, assignments = str(shard), _shared(assignments, shard, catalog)
+            context.shard, assignments = str(shard), _shared(assignments, shard, catalog)
         if request.dry_run:
-            show_plan(bench, bundles, assignments, skipped, request)
+            show_plan(context, bundles, assignments, skipped, request)
             return
         if manual:
-            batch = Batch([manual_trial(bench, bundle, contender, request) for bundle in bundles])
+            batch = Batch([manual_trial(context, bundle, harness, request) for bundle in bundles])
         else:
             with _resumable(request), showing(request.progress) as progress:
                 for task, why in skipped.items():
                     progress.note(f"Skipped {task}: it {why}.")
-                batch = _run(bench, assignments, policies, request, progress)
-    conclude(Outcome(lab, catalog, bench.batch, batch, assignments, skipped), request)
+                batch = _run(context, assignments, policies, request, progress)
+    conclude(Outcome(lab, catalog, context.batch, batch, assignments, skipped), request)
 
 
 @contextmanager
@@ -76,13 +70,17 @@ def _resumable(request: Request) -> Iterator[None]:
 
 
 def _assignments(
-    bench: Bench, contender: Contender, bundles: list[Bundle], policies: Policies, request: Request
+    context: RunContext,
+    harness: ConfiguredHarness,
+    bundles: list[Bundle],
+    policies: Policies,
+    request: Request,
 ) -> list[Assignment]:
     return [
         Assignment(
             bundle,
             replace(
-                agent_for(bundle, bench.agent(contender, bundle)),
+                agent_for(bundle, context.agent(harness, bundle)),
                 timeout=request.timeout or policies[bundle.id].timeout,
             ),
             request.add or request.trials or policies[bundle.id].trials or 1,
@@ -97,16 +95,18 @@ def _shared(assignments: Sequence[Assignment], shard: Shard, catalog: Catalog) -
 
 
 def _run(
-    bench: Bench,
+    context: RunContext,
     assignments: Sequence[Assignment],
     policies: Policies,
     request: Request,
     progress: Progress,
 ) -> Batch:
-    limits = request.limits(policies.values(), bench.usual_jobs)
+    limits = request.limits(policies.values(), context.usual_jobs)
     if not request.rehearse:
-        return run_batch(bench, assignments, bool(request.add), limits, progress)
+        return run_batch(context, assignments, bool(request.add), limits, progress)
     bundles = [assignment.bundle for assignment in assignments]
-    smoke.require_references(assignments)
-    ensure_verified(bench, bundles, load_runs(bench.lab, policies).checked(), progress, limits.jobs)
-    return Batch(smoke.rehearse(bench, assignments, progress, limits.jobs))
+    require_references(assignments)
+    ensure_verified(
+        context, bundles, load_runs(context.lab, policies).checked(), progress, limits.jobs
+    )
+    return Batch(rehearse(context, assignments, progress, limits.jobs))

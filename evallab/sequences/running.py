@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from evallab.options import Memory
-from evallab.progress import showing
+from evallab.cli.options import Memory
+from evallab.cli.progress import showing
+from evallab.cli.terminal import say, say_json, say_table, warn
 from evallab.running.outcome import (
     NO_EVIDENCE,
     how_to_resume,
@@ -15,27 +16,23 @@ from evallab.running.outcome import (
 )
 from evallab.running.request import Request
 from evallab.sequences.table import print_sequences
-from evallab.terminal import say, say_json, say_table, warn
-from generator.analysis.sequences.documents import sequence_document
-from generator.analysis.sequences.rows import sequence_rows
-from runner.batch.plan import Assignment
-from runner.batch.runnable import split_runnable
-from runner.batch.scheduler import Batch
-from runner.batch.verifying import unverified
+from generator.analysis.sequences import group_sequences, sequence_document
+from runner.agent import ConfiguredHarness
+from runner.batch import Batch
+from runner.context import RunContext
 from runner.harnesses.protocol import Rehearsable
 from runner.harnesses.registry import MANUAL
-from runner.records.catalog import Catalog
+from runner.plan import Assignment
+from runner.programs import split_runnable
+from runner.records.bundles import Catalog
 from runner.records.errors import BadInput, CannotRun, did_you_mean
-from runner.records.reading import load_runs
-from runner.records.sequence import SequenceKeys
 from runner.records.sequence_runs import step_of
+from runner.records.store import load_runs, why_not_passed
+from runner.records.suite import SequenceKeys
 from runner.records.text import counted
-from runner.records.trial_report import why_not_passed
-from runner.sequences.plan import SequencePlan
-from runner.sequences.running import rehearse_sequence, run_sequence
+from runner.sequences.plan import SequencePlan, rehearse_sequence, run_sequence
 from runner.sequences.step import Course
-from runner.trials.bench import Bench
-from runner.trials.contender import Contender
+from runner.verify import unverified
 
 _REFUSED = {
     "shard": "A sequence stays on the machine that holds its memory.",
@@ -44,17 +41,17 @@ _REFUSED = {
 }
 
 
-def run_sequences(catalog: Catalog, contender: Contender, request: Request) -> None:
+def run_sequences(catalog: Catalog, harness: ConfiguredHarness, request: Request) -> None:
     name, keys = _sequence_named(catalog, request)
-    _check(contender, request)
+    _check(harness, request)
     policy = catalog.suites[name].run
     bundles, _ = split_runnable([catalog.bundles[task] for task in keys.order], keys.order)
     passes = request.add or request.trials or policy.trials or 1
-    with Bench(contender.lab, catalog, request.keep_workspace) as bench:
+    with RunContext(harness.lab, catalog, request.keep_workspace) as context:
         timeout = request.timeout or policy.timeout
-        agents = [replace(bench.agent(contender, bundle), timeout=timeout) for bundle in bundles]
+        agents = [replace(context.agent(harness, bundle), timeout=timeout) for bundle in bundles]
         assignments = [Assignment(*pair, passes) for pair in zip(bundles, agents, strict=True)]
-        course = Course(bench, name, keys, memory=request.memory is not Memory.off)
+        course = Course(context, name, keys, memory=request.memory is not Memory.off)
         if request.dry_run:
             _show_plan(course, assignments, catalog, request)
             return
@@ -86,24 +83,24 @@ def _sequence_named(catalog: Catalog, request: Request) -> tuple[str, SequenceKe
     return name, known[name]
 
 
-def _check(contender: Contender, request: Request) -> None:
+def _check(harness: ConfiguredHarness, request: Request) -> None:
     for flag, why in _REFUSED.items():
         if getattr(request, flag) is not None:
             raise BadInput(f"{why} Leave out --{flag.replace('_', '-')}.")
-    if contender.settings.use == MANUAL:
+    if harness.settings.use == MANUAL:
         raise BadInput("A sequence needs an agent that a command can start, not a manual one.")
 
 
 def _show_plan(
     course: Course, assignments: Sequence[Assignment], catalog: Catalog, request: Request
 ) -> None:
-    earlier = load_runs(course.bench.lab).checked()
+    earlier = load_runs(course.context.lab).checked()
     plan = SequencePlan(course, assignments, catalog, earlier, bool(request.add))
     total = 0 if request.rehearse else plan.steps_wanted
-    can_rehearse = isinstance(assignments[0].agent.contender.adapter, Rehearsable)
+    can_rehearse = isinstance(assignments[0].agent.harness.adapter, Rehearsable)
     rehearses = request.rehearse or bool(total and can_rehearse and not plan.rehearsed)
     due = [a.bundle for a in assignments] if total or rehearses else []
-    to_verify = unverified(course.bench, due, earlier)
+    to_verify = unverified(course.context, due, earlier)
     wanted = {a.bundle.id: plan.wanted(a) if total else 0 for a in assignments}
     first = {
         a.bundle.id: ["verify"] * (a.bundle in to_verify) + ["rehearse"] * rehearses
@@ -127,9 +124,9 @@ def _show_plan(
 def _conclude(
     course: Course, setup: Assignment, batch: Batch, catalog: Catalog, request: Request
 ) -> None:
-    lab = course.bench.lab
+    lab = course.context.lab
     alike = [] if request.rehearse else filter(setup.same_setup, load_runs(lab).checked())
-    rows = [row for row in sequence_rows(alike, catalog) if row.suite == course.suite]
+    rows = [row for row in group_sequences(alike, catalog) if row.suite == course.suite]
     failure = _unfair(batch, request)
     if request.json:
         trials = [
@@ -138,7 +135,7 @@ def _conclude(
             | {"approved": step_of(trial).approved}
             for trial in batch.trials
         ]
-        result = {"batch": course.bench.batch, "trials": trials, "stopped": batch.stopped}
+        result = {"batch": course.context.batch, "trials": trials, "stopped": batch.stopped}
         say_json(result | sequence_document(rows), failure)
     elif request.rehearse:
         say(

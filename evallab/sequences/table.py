@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from evallab.terminal import say, say_table
-from generator.analysis.sequences.gains import gains_of
-from generator.analysis.sequences.metrics import METRICS
-from generator.analysis.sequences.rows import Row
+from evallab.cli.terminal import say, say_table
+from generator.analysis.sequences import METRICS, SequenceGroup, gains_of
 from generator.analysis.wording import TESTS_TASKS
 
 
-def print_sequences(rows: Sequence[Row]) -> None:
+def print_sequences(rows: Sequence[SequenceGroup]) -> None:
     if not rows:
         return
     columns = ["sequences", *(metric.title.lower() for metric in METRICS)]

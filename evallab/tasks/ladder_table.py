@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evallab.terminal import say, say_table
-from generator.analysis.ladder import MARK_ADVICE, MARK_WORDS, METHOD, Rung, ladder
-from generator.analysis.selection import bundled_tasks, select_trials
+from evallab.cli.terminal import say, say_table
+from generator.analysis.ladder import LADDER_METHOD, MARK_ADVICE, MARK_WORDS, TaskDifficulty, ladder
+from generator.analysis.subjects import bundled_tasks, select_trials
 from generator.analysis.summaries import group_trials
 from generator.analysis.wording import TESTS_TASKS, listed, percent, span
-from runner.records.catalog import Catalog
+from runner.records.bundles import Catalog
 from runner.records.stored import StoredTrial
 
 
 @dataclass(frozen=True)
 class Ladder:
     name: str
-    rungs: list[Rung]
+    rungs: list[TaskDifficulty]
     untried: list[str]
 
 
@@ -44,7 +44,7 @@ def print_ladder(found: Ladder) -> None:
     say(found.name)
     header = ["task", "rate", "95% interval", "passed", "tried by", ""]
     say_table(header, map(_row, found.rungs), right=header[1:4])
-    say(f" {METHOD}")
+    say(f" {LADDER_METHOD}")
     for mark, advice in MARK_ADVICE.items():
         if any(rung.mark == mark for rung in found.rungs):
             say(f" {MARK_WORDS[mark].capitalize()}: {advice[0].lower()}{advice[1:]}")
@@ -82,7 +82,7 @@ def ladder_document(found: Ladder) -> dict[str, object]:
     return {"name": found.name, "tasks": tasks, "untried": found.untried}
 
 
-def _row(rung: Rung) -> list[str]:
+def _row(rung: TaskDifficulty) -> list[str]:
     mark = MARK_WORDS[rung.mark] if rung.mark else ""
     mark += f" ({rung.inversion.sentence})" if rung.inversion else ""
     figures = [percent(rung.pass_rate), span(rung.interval), "{}/{}".format(*rung.total)]

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from textwrap import indent
 
-from evallab.terminal import say, warn
-from runner.mining.mine import Mined, Request
+from evallab.cli.terminal import say, warn
+from runner.authoring.mine import Mined, MiningOptions
 from runner.records.text import counted
 
 _MARGIN = " " * 9
@@ -27,7 +27,7 @@ def print_latest(results: Sequence[Mined]) -> None:
     say(indent("\n".join(details), _MARGIN))
 
 
-def print_yield(request: Request, results: Sequence[Mined]) -> None:
+def print_yield(request: MiningOptions, results: Sequence[Mined]) -> None:
     if not results:
         period = f" since {request.since}" if request.since else ""
         say(f"No commit or merged branch{period} changes both source and tests.")
@@ -53,7 +53,7 @@ def warn_of_private_code(suite: str) -> None:
     )
 
 
-def document(request: Request, results: Sequence[Mined]) -> dict[str, object]:
+def document(request: MiningOptions, results: Sequence[Mined]) -> dict[str, object]:
     statuses = Counter(mined.status for mined in results)
     counts = {status: statuses[status] for status in ("kept", "dropped", "known", "untried")}
     return {"dry_run": request.dry_run, "suite": request.suite, **counts, "candidates": results}

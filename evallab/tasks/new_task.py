@@ -6,10 +6,10 @@ from pathlib import Path
 from string import Template
 
 from generator.cards import write_cards
+from runner.records.bundles import load_catalog
 from runner.records.errors import BadInput, CannotRun
 from runner.records.fields import check_name
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
 from runner.workspace.git import git_as_user
 
 TEMPLATE = Path(__file__).with_name("task_template.yaml")

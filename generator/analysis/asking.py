@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from generator.analysis.summaries import Group
-from runner.records.conversation import Question
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
+from runner.records.trial import Question
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from generator.analysis.comparisons import Comparison
-from generator.analysis.statistics import SCOPES, Scope, interval
+from generator.analysis.statistics import SCOPES, VERDICTS, Scope, interval
 from generator.analysis.summaries import Group, Total
-from generator.analysis.verdicts import VERDICTS
 from generator.analysis.wording import p_value, percent, points, span
 
 _WORDS = (
@@ -55,14 +54,14 @@ _FIGURE = re.compile(
 
 
 @dataclass(frozen=True)
-class Facts:
+class TrueFigures:
     totals: Sequence[Total]
     """The subject's first. A comparison adds both sides on their shared tasks."""
     scope: Scope
     comparison: Comparison | None = None
 
 
-def wrong_figures(sentence: str, facts: Facts) -> Iterator[tuple[str, str]]:
+def wrong_figures(sentence: str, facts: TrueFigures) -> Iterator[tuple[str, str]]:
     """Each figure that disagrees, with what the evidence has in its place."""
     text, named = _plain(sentence, facts)
     for match in _FIGURE.finditer(text):
@@ -71,7 +70,7 @@ def wrong_figures(sentence: str, facts: Facts) -> Iterator[tuple[str, str]]:
             yield match[0], _instead(match, kind, facts)
 
 
-def _plain(sentence: str, facts: Facts) -> tuple[str, list[Group]]:
+def _plain(sentence: str, facts: TrueFigures) -> tuple[str, list[Group]]:
     """In lower case, with numbers as digits and without names; and the groups of tasks it names."""
     text = " ".join(sentence.lower().split())
     groups = [group for total in facts.totals for group in total.groups if group.fair]
@@ -104,7 +103,9 @@ def _tally(figures: Total | Group, kind: str) -> tuple[int, int]:
     return number, figures.trials
 
 
-def _agrees(match: re.Match[str], kind: str, clause: str, facts: Facts, named: list[Group]) -> bool:
+def _agrees(
+    match: re.Match[str], kind: str, clause: str, facts: TrueFigures, named: list[Group]
+) -> bool:
     every: list[Total | Group] = [*facts.totals, *named]
     tallies = {_tally(figures, kind) for figures in every}
     if re.search(r"\b(each|every|both|per)\b", clause):
@@ -128,7 +129,7 @@ def _agrees(match: re.Match[str], kind: str, clause: str, facts: Facts, named: l
     return bool(match["level"]) or _is_of_comparison(match, facts)
 
 
-def _is_of_comparison(match: re.Match[str], facts: Facts) -> bool:
+def _is_of_comparison(match: re.Match[str], facts: TrueFigures) -> bool:
     if facts.comparison is None:
         return False
     if match["points"]:
@@ -138,7 +139,7 @@ def _is_of_comparison(match: re.Match[str], facts: Facts) -> bool:
 
 
 def _is_count(
-    match: re.Match[str], kind: str, clause: str, facts: Facts, tallies: set[tuple[int, int]]
+    match: re.Match[str], kind: str, clause: str, facts: TrueFigures, tallies: set[tuple[int, int]]
 ) -> bool:
     number = int(match["count"])
     ratios = _task_ratios(facts, kind, clause) if "task" in match["unit"] else tallies
@@ -150,7 +151,7 @@ def _is_count(
     return any(number in ratio for ratio in ratios)
 
 
-def _task_ratios(facts: Facts, kind: str, clause: str) -> set[tuple[int, int]]:
+def _task_ratios(facts: TrueFigures, kind: str, clause: str) -> set[tuple[int, int]]:
     """A task counts as passed if every trial did, unless the clause says "once"."""
     verdict = next((word for word in VERDICTS if word in clause), None)
     ratios = set()
@@ -162,7 +163,9 @@ def _task_ratios(facts: Facts, kind: str, clause: str) -> set[tuple[int, int]]:
     return ratios
 
 
-def _rates(facts: Facts, kind: str, clause: str, tallies: set[tuple[int, int]]) -> list[float]:
+def _rates(
+    facts: TrueFigures, kind: str, clause: str, tallies: set[tuple[int, int]]
+) -> list[float]:
     """Both the mean over tasks and the pooled rate, which differ where trial counts are uneven."""
     if at := re.search(r"pass([@^])(\d{1,9})", clause):
         tables = [total.pass_at_k if at[1] == "@" else total.pass_hat_k for total in facts.totals]
@@ -186,7 +189,7 @@ def _near(written: str, value: float) -> bool:
     return bool(abs(float(written) - value) <= 0.5 / 10 ** len(written.partition(".")[2]) + 1e-9)
 
 
-def _instead(match: re.Match[str], kind: str, facts: Facts) -> str:
+def _instead(match: re.Match[str], kind: str, facts: TrueFigures) -> str:
     total, comparison = facts.totals[0], facts.comparison
     if match["points"] or match["p"]:
         if comparison is None:

@@ -1,32 +1,194 @@
-"""Judges a claim by its trials."""
+"""A claim with all that a page must show beside it."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from generator.analysis.claim_figures import Facts, wrong_figures
-from generator.analysis.claim_rules import Objection, assertion_objections, comparison_objections
+from markdown_it import MarkdownIt
+
+from generator.analysis.capabilities import conditions
+from generator.analysis.claim_figures import TrueFigures, wrong_figures
 from generator.analysis.comparisons import Comparison, compare_groups
-from generator.analysis.naming import full_name
-from generator.analysis.pins import Evidence, Grounds, is_of_pinned_version
-from generator.analysis.review_queue import awaits_review
-from generator.analysis.summaries import Total, total_of
-from generator.analysis.wording import (
-    listed,
+from generator.analysis.pins import ClaimEvidence, ClaimTrials, is_of_pinned_version
+from generator.analysis.statistics import (
+    ALPHA,
+    VERDICTS,
+    Count,
+    Scope,
+    Verdict,
+    interval,
+    mean_rate,
+    settled,
 )
-from runner.records.claim import Claim
-from runner.records.errors import BadInput
-from runner.records.freeze import Pin
+from generator.analysis.subjects import awaits_review
+from generator.analysis.summaries import Group, Total, full_name, total_of
+from generator.analysis.wording import (
+    SCOPE_WORDS,
+    TESTS_TASKS,
+    imported_note,
+    listed,
+    p_value,
+    percent,
+    points,
+    points_span,
+    span,
+)
+from runner.records.claim import Claim, Pin
+from runner.records.errors import BadInput, Problem
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
+# ~ Finds the claims in a page of Markdown.
+_OPENING = re.compile(r"^[ \t>]*(?:`{3,}|~{3,})[ \t]*claim[ \t]*$", re.IGNORECASE | re.MULTILINE)
+_BLOCKS = MarkdownIt("commonmark").disable("inline")
 
+
+@dataclass(frozen=True)
+class Fence:
+    first_line: int
+    """Of its opening backticks, from 1."""
+    last_line: int
+    content: str
+
+
+def find_fences(markdown: str) -> list[Fence]:
+    """A claim quoted within a longer fence, or in a comment, is none."""
+    return _scan(markdown)[0]
+
+
+def misplaced_fences(markdown: str, file: str) -> list[Problem]:
+    """What looks like a claim, but would be shown as code and never checked."""
+    message = "this claim would not be checked."
+    fix = "Open it with ```claim at the left margin, after a blank line."
+    return [Problem(file, message, line, fix) for line in _scan(markdown)[1]]
+
+
+def _scan(markdown: str) -> tuple[list[Fence], list[int]]:
+    fences: list[Fence] = []
+    misplaced: list[int] = []
+    if "claim" not in markdown.lower():
+        return fences, misplaced
+    lines = re.split(r"\r\n?|\n", markdown)
+    for token in _BLOCKS.parse(markdown):
+        start, end = token.map or (0, 0)
+        if token.type == "fence" and re.match(r"[\s{.]*claims?\b", token.info, re.IGNORECASE):
+            if lines[start].startswith(token.markup) and _OPENING.match(lines[start]):
+                fences.append(Fence(start + 1, end, token.content))
+            else:
+                misplaced.append(start + 1)
+        elif token.type in ("code_block", "html_block", "inline") and "<!--" not in token.content:
+            misplaced += [at + 1 for at in range(start, end) if _OPENING.match(lines[at])]
+    return fences, misplaced
+
+
+# ~ What each assertion of a claim needs of its evidence.
+_FURTHEST_FORECAST = 100
+
+
+class Objection(NamedTuple):
+    key: str
+    """Where in the fence it points."""
+    message: str
+    fix: str
+
+
+def assertion_objections(claim: Claim, total: Total, untried: Sequence[str]) -> Iterator[Objection]:
+    instead = f"The evidence supports: {supported_keys(total, claim.scope)}."
+    stated = {key: n for key in ("passed", "trials") if (n := getattr(claim, key)) is not None}
+    if wrong := [key for key, number in stated.items() if number != getattr(total, key)]:
+        claimed = ", ".join(f"{key}: {number}" for key, number in stated.items())
+        aside = f" ({'; '.join(total.left_out)})" if total.left_out else ""
+        found = f"{total.passed:,} of {counted(total.trials, 'fair trial')} passed{aside}"
+        yield Objection(wrong[0], f"claims {claimed}, but {found}.", instead)
+    if claim.verdict and (why := why_not(claim.verdict, total, claim.scope)):
+        fix = " ".join(filter(None, [_way_to(claim.verdict, total, claim.scope), instead]))
+        yield Objection("verdict", f'claims "{claim.verdict}", but {why}.', fix)
+    needed = [t for t in untried if t in claim.tasks or claim.verdict == "inconsistently"]
+    if needed:
+        message = f"names {listed(needed)}, with no fair trial of {claim.harness}."
+        yield Objection("tasks", message, "Run trials there, or name only the other tasks.")
+
+
+def comparison_objections(claim: Claim, comparison: Comparison) -> Iterator[Objection]:
+    if comparison.difference > 0 and comparison.p(claim.scope) < ALPHA:
+        return
+    rates = f"{percent(comparison.a.pass_rate)} against {percent(comparison.b.pass_rate)}"
+    if comparison.difference <= 0:
+        why, fix = f"its rate on the shared tasks is not higher ({rates})", "Remove the claim."
+    else:
+        chance = f"{p_value(comparison.p(claim.scope))} for {SCOPE_WORDS[claim.scope]}"
+        why = f"its lead ({rates}) could be chance ({chance})"
+        more = "trials" if claim.scope == "these-tasks" else "tasks"
+        narrower = comparison.p("these-tasks") < ALPHA
+        fix = f"Run both on more {more}, or " + (
+            'write "scope: these-tasks".' if narrower else "state only the counts."
+        )
+    message = f"claims to be better than {claim.better_than}, but {why}."
+    yield Objection("better_than", message, f"{fix} The evidence supports: {comparison.sentence}")
+
+
+def supported_keys(total: Total, scope: Scope) -> str:
+    verdict = supported_verdict(total, scope)
+    counts = f"passed: {total.passed}, trials: {total.trials}"
+    return f"verdict: {verdict}, {counts}" if verdict else counts
+
+
+def supported_verdict(total: Total, scope: Scope) -> Verdict | None:
+    return next((word for word in VERDICTS if not why_not(word, total, scope)), None)
+
+
+def why_not(verdict: Verdict, total: Total, scope: Scope) -> str:
+    """Empty if the total earns the verdict."""
+    groups = [group for group in total.groups if group.fair]
+    if verdict in ("inconsistently", "unclear"):
+        others = [f"{g.verdict} on {_counts(g)}" for g in groups if g.verdict != verdict]
+        return f"the verdict is {listed(others)}" if others else ""
+    well = verdict == "well"
+    rate, ends = mean_rate(total.counts), interval(total.counts, scope)
+    if rate < 0.8 if well else rate > 0.2:
+        limit = "below 80%" if well else "above 20%"
+        return f"the rate is {percent(rate)} ({total.passed:,} of {total.trials:,}), {limit}"
+    if against := [g for g in groups if 2 * (g.trials - g.passed if well else g.passed) > g.trials]:
+        return f"it mostly {'failed' if well else 'passed'} {listed(map(_counts, against))}"
+    if settled(rate, ends) == verdict:
+        return ""
+    if scope == "these-tasks":
+        return f"{total.passed:,} of {counted(total.trials, 'trial')} are too few ({span(ends)})"
+    tasks = "1 task is" if total.tasks == 1 else f"{total.tasks:,} tasks are"
+    return f"{tasks} too few to speak for tasks like these ({span(ends)})"
+
+
+def _way_to(verdict: Verdict, total: Total, scope: Scope) -> str:
+    if verdict not in ("well", "poorly"):
+        return ""
+    if scope == "tasks-like-these":
+        narrower = not why_not(verdict, total, "these-tasks")
+        return 'Add tasks, or write "scope: these-tasks".' if narrower else ""
+    well = verdict == "well"
+    for more in range(1, _FURTHEST_FORECAST):
+        counts = [Count(passed + more * well, trials + more) for passed, trials in total.counts]
+        in_line = all(2 * (c.passed if well else c.trials - c.passed) >= c.trials for c in counts)
+        if in_line and settled(mean_rate(counts), interval(counts, scope)) == verdict:
+            one, many = ("pass", "passes") if well else ("failure", "failures")
+            further = f"One more {one}" if more == 1 else f"{more} more {many} in a row"
+            return f"{further}{' on each task' if total.tasks > 1 else ''} would support it."
+    return ""
+
+
+def _counts(group: Group) -> str:
+    return f"{group.task} ({group.passed} of {group.trials})"
+
+
+# ~ Judges a claim by its trials.
 @dataclass(frozen=True)
 class Support:
     """What the trials show, whether or not that is what the claim says."""
 
     claim: Claim
     pins: Sequence[Pin]
-    grounds: Sequence[Grounds]
+    grounds: Sequence[ClaimTrials]
     """For each pin: the subject's, then its rival's."""
     total: Total
     comparison: Comparison | None
@@ -36,7 +198,7 @@ class Support:
         return full_name(self.claim.harness, self.total.subject)
 
 
-def support_for(claim: Claim, pins: Sequence[Pin], evidence: Evidence) -> Support:
+def support_for(claim: Claim, pins: Sequence[Pin], evidence: ClaimEvidence) -> Support:
     """BadInput if there is nothing to judge the claim by."""
     grounds = [evidence.grounds(pin) for pin in pins]
     for pin, side in zip(pins, grounds, strict=True):
@@ -59,7 +221,7 @@ def objections(support: Support) -> Iterator[Objection]:
             message = f"names {listed(unshared)}, with no fair trial of {claim.better_than}."
             yield Objection("tasks", message, "Run trials there, or name only the shared tasks.")
     totals = [total, comparison.a, comparison.b] if comparison else [total]
-    for figure, instead in wrong_figures(claim.says, Facts(totals, claim.scope, comparison)):
+    for figure, instead in wrong_figures(claim.says, TrueFigures(totals, claim.scope, comparison)):
         fix = "Use those figures, or move this one out of the claim."
         yield Objection("says", f'says "{figure}", but {instead}.', fix)
     if flagged := [trial.id for trial in total.fair if awaits_review(trial)]:
@@ -96,3 +258,117 @@ def _undeclared_exclusions(support: Support) -> Iterator[Objection]:
     elif declared > len(by_hand):
         found = f"{counted(len(by_hand), 'trial')} excluded by hand"
         yield Objection("excluded", f"declares {declared}, but has {found}.", f"{declare}.")
+
+
+# ~ A claim with all that a page must show beside it.
+@dataclass(frozen=True)
+class CheckedClaim:
+    first_line: int
+    last_line: int
+    says: str = ""
+    scope: Scope = "these-tasks"
+    name: str = ""
+    total: Total | None = None
+    comparison: Comparison | None = None
+    finding: str = ""
+    """The counts and the interval, in a line."""
+    conditions: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """To be shown wherever the sentence is."""
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def supported(self) -> bool:
+        return not self.problems
+
+
+def checked(fence: Fence, support: Support, problems: list[Problem]) -> CheckedClaim:
+    return CheckedClaim(
+        fence.first_line,
+        fence.last_line,
+        " ".join(support.claim.says.split()),
+        support.claim.scope,
+        support.name,
+        support.total,
+        support.comparison,
+        _finding(support),
+        conditions(support.total.fair),
+        list(dict.fromkeys(_notes(support))),
+        problems,
+    )
+
+
+def _finding(support: Support) -> str:
+    total, scope, comparison = support.total, support.claim.scope, support.comparison
+    found = (
+        f"{support.name} passed {total.passed:,} of {counted(total.trials, 'trial')} of "
+        f"{counted(total.tasks, 'task')}: {percent(total.pass_rate)}, with a 95% interval of "
+        f"{span(interval(total.counts, scope))} for {SCOPE_WORDS[scope]}."
+    )
+    if comparison is None:
+        return found
+    return (
+        f"{found} On {counted(len(comparison.pairs), 'shared task')}, {comparison.b_name} passed "
+        f"{comparison.b.passed:,} of {comparison.b.trials:,}: a difference of "
+        f"{points(comparison.difference)} points ({points_span(comparison.interval(scope))}), "
+        f"{p_value(comparison.p(scope))}."
+    )
+
+
+def _notes(support: Support) -> Iterator[str]:
+    total, own = support.total, support.grounds[0]
+    if total.subject.tests_tasks:
+        yield TESTS_TASKS
+    if total.subject.imported:
+        yield imported_note(support.name, total.subject.origin)
+    if changed := sorted({task for side in support.grounds for task in side.changed_tasks}):
+        yield f"Rests on an earlier version of the task: {listed(changed)}."
+    if own.untried:
+        yield f"Says nothing of {listed(own.untried)}: no fair trial."
+    if unknown := own.unattributed:
+        trials = f"{counted(len(unknown), 'trial')} of the same configuration with no known model"
+        yield f"Not counted: {trials} ({sum(t.outcome == 'passed' for t in unknown):,} passed)."
+    if remarks := [*total.left_out, *total.mixes]:
+        yield f"{support.name}: {'; '.join(remarks)}."
+    if declared := support.claim.excluded:
+        yield f"The author declares {counted(declared, 'trial')} excluded by hand."
+    yield from _kinds(total.groups)
+    yield from _doubts(total)
+    yield from _since_the_freeze(support)
+    if support.comparison:
+        yield from support.comparison.notes
+
+
+def _kinds(groups: Sequence[Group]) -> Iterator[str]:
+    kinds = Counter(f"{group.suite} ({group.eval_type})" for group in groups if group.fair)
+    if len(kinds) > 1:
+        yield f"Spans unlike tasks: {listed(f'{n} of {kind}' for kind, n in kinds.items())}."
+
+
+def _doubts(total: Total) -> Iterator[str]:
+    """Reviews never change a rate, so those that dispute one are shown with it."""
+    disputed = Counter(
+        f"{trial.outcome} but labelled {review.label}"
+        for trial in total.fair
+        if (review := trial.review)
+        and (trial.outcome == "passed") != review.label.startswith("success_")
+        and (
+            trial.outcome == "passed" or review.label in ("valid_but_rejected", "dependency_issue")
+        )
+    )
+    if disputed:
+        yield f"On review: {listed(f'{n} {what}' for what, n in sorted(disputed.items()))}."
+
+
+def _since_the_freeze(support: Support) -> Iterator[str]:
+    sides = list(zip(support.pins, support.grounds, strict=True))
+    amended = sum(
+        any(r.at > pin.at for r in trial.regrades) or any(e.at > pin.at for e in trial.exclusions)
+        for pin, side in sides
+        for group in side.groups
+        for trial in group.fair + group.excluded
+    )
+    if amended:
+        yield f"Excluded or regraded since the freeze, and counted so: {counted(amended, 'trial')}."
+    if later := sum(len(side.later) for _, side in sides):
+        yield f"Not counted: {counted(later, 'trial')} added since the freeze."

@@ -1,23 +1,41 @@
-"""Two subjects side by side, on the tasks where both have fair trials."""
+"""Subjects in order of pass rate, with those that the trials cannot tell apart."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
-from generator.analysis import differences
-from generator.analysis.differences import ALPHA, Paired
-from generator.analysis.naming import full_name, one_subject, trials_of
-from generator.analysis.review_queue import awaits_review
-from generator.analysis.statistics import SCOPES, Interval, Scope
-from generator.analysis.summaries import Group, Total, group_trials, total_of
+from generator.analysis.statistics import (
+    ALPHA,
+    SCOPES,
+    Interval,
+    Paired,
+    Scope,
+    difference_interval,
+    holm,
+    mean_difference,
+    two_sided_p,
+)
+from generator.analysis.subjects import Subject, awaits_review
+from generator.analysis.summaries import (
+    Group,
+    Total,
+    full_name,
+    group_trials,
+    one_subject,
+    total_of,
+    totals_of,
+    trials_of,
+)
 from generator.analysis.wording import TESTS_TASKS, imported_note, listed, p_value, percent
-from runner.records.catalog import Catalog
+from runner.records.bundles import Catalog
 from runner.records.errors import BadInput
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
 
+# ~ Two subjects side by side, on the tasks where both have fair trials.
 @dataclass(frozen=True)
 class Pair:
     a: Group
@@ -56,17 +74,17 @@ class Comparison:
     @cached_property
     def difference(self) -> float:
         """A's rate less B's."""
-        return differences.mean_difference(self.counts)
+        return mean_difference(self.counts)
 
     @cached_property
     def _p_values(self) -> dict[Scope, float]:
-        return {scope: differences.two_sided_p(self.counts, scope) for scope in SCOPES}
+        return {scope: two_sided_p(self.counts, scope) for scope in SCOPES}
 
     def p(self, scope: Scope) -> float:
         return self._p_values[scope]
 
     def interval(self, scope: Scope) -> Interval:
-        return differences.difference_interval(self.counts, scope)
+        return difference_interval(self.counts, scope)
 
     @property
     def differing(self) -> list[Pair]:
@@ -153,3 +171,100 @@ def compare_groups(a: str, ours: Sequence[Group], b: str, theirs: Sequence[Group
 
 def _side(name: str, trials: Sequence[StoredTrial], catalog: Catalog) -> list[Group]:
     return one_subject(name, group_trials(trials_of(name, trials), catalog))
+
+
+# ~ Subjects in order of pass rate, with those that the trials cannot tell apart.
+LEADERBOARD_METHOD = (
+    "Only those that ran the same tasks are ranked together. Two are told apart when a paired "
+    "test over tasks gives p < 0.05 after Holm's correction for all the pairs in the table. "
+    "A range of ranks holds every place that the tests leave open."
+)
+
+
+@dataclass(frozen=True)
+class LeaderboardEntry:
+    total: Total
+    best_rank: int
+    worst_rank: int
+    tied_with: list[Subject]
+    """Those it cannot be told from, on tasks like these."""
+    tied_on_these_tasks: list[Subject]
+
+
+@dataclass(frozen=True)
+class RankedEntries:
+    """Subjects with fair trials of the very same tasks, the highest rate first."""
+
+    tasks: int
+    entries: list[LeaderboardEntry]
+
+
+@dataclass(frozen=True)
+class Unranked:
+    total: Total
+    why: str
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    suite: str
+    eval_type: str
+    rankings: list[RankedEntries]
+    unranked: list[Unranked]
+
+
+def leaderboards(groups: Iterable[Group]) -> list[Leaderboard]:
+    """One for each suite and eval type."""
+    boards: dict[object, list[Total]] = defaultdict(list)
+    for total in totals_of(groups):
+        boards[total.suite, total.eval_type].append(total)
+    return [leaderboard(totals) for totals in boards.values()]
+
+
+def leaderboard(totals: Sequence[Total]) -> Leaderboard:
+    """The caller answers for the totals being of one suite and eval type."""
+    cohorts: dict[object, list[Total]] = defaultdict(list)
+    unranked = []
+    for total in totals:
+        if total.subject.tests_tasks:
+            unranked.append(Unranked(total, "its trials test the tasks"))
+        elif not total.fair:
+            unranked.append(Unranked(total, "it has no fair trial"))
+        else:
+            tasks = frozenset(group.place for group in total.groups if group.fair)
+            cohorts[tasks, total.subject.imported].append(total)
+    alone = "nothing comparable ran the same tasks"
+    unranked += [Unranked(cohort[0], alone) for cohort in cohorts.values() if len(cohort) == 1]
+    rankings = [_ranking(cohort) for cohort in cohorts.values() if len(cohort) > 1]
+    rankings.sort(key=lambda ranking: -ranking.tasks)
+    return Leaderboard(totals[0].suite, totals[0].eval_type, rankings, unranked)
+
+
+def _ranking(cohort: Sequence[Total]) -> RankedEntries:
+    order = sorted(cohort, key=lambda total: (-(total.pass_rate or 0), total.subject.order))
+    apart, apart_here = _leads(order, "tasks-like-these"), _leads(order, "these-tasks")
+
+    def ties(at: int, leads: set[tuple[int, int]]) -> list[Subject]:
+        others = ((i, total) for i, total in enumerate(order) if i != at)
+        return [total.subject for i, total in others if (min(i, at), max(i, at)) not in leads]
+
+    entries = [
+        LeaderboardEntry(
+            total,
+            best_rank=1 + sum(behind == at for _, behind in apart),
+            worst_rank=len(order) - sum(ahead == at for ahead, _ in apart),
+            tied_with=ties(at, apart),
+            tied_on_these_tasks=ties(at, apart_here),
+        )
+        for at, total in enumerate(order)
+    ]
+    return RankedEntries(order[0].tasks, entries)
+
+
+def _leads(order: Sequence[Total], scope: Scope) -> set[tuple[int, int]]:
+    """The places of each two that differ, the higher first."""
+    by_task = [sorted(total.groups, key=lambda group: group.place) for total in order]
+    counts = [[count for group in groups for count in group.counts] for groups in by_task]
+    pairs = list(combinations(range(len(order)), 2))
+    raw = [two_sided_p(list(zip(counts[a], counts[b], strict=True)), scope) for a, b in pairs]
+    return {pair for pair, p in zip(pairs, holm(raw), strict=True) if p < ALPHA}

@@ -5,12 +5,13 @@ from typing import Any
 
 from generator.analysis.asking import asking_document
 from generator.analysis.comparisons import Comparison
-from generator.analysis.sequences.documents import sequence_document
-from generator.analysis.sequences.rows import Row
+from generator.analysis.sequences import SequenceGroup, sequence_document
 from generator.analysis.summaries import Figures, Group, Total, totals_of
 
 
-def summary_document(groups: Sequence[Group], sequences: Sequence[Row] = ()) -> dict[str, Any]:
+def summary_document(
+    groups: Sequence[Group], sequences: Sequence[SequenceGroup] = ()
+) -> dict[str, Any]:
     return {
         "groups": [group_document(group) for group in groups],
         "totals": [total_document(total) for total in totals_of(groups)],

@@ -1,20 +1,36 @@
-"""Each judge's standing scores, and how far they agree with people's blind choices."""
+"""Ballots and judgements, as far as they concern the trials in some groups."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Literal
 
-from generator.analysis import statistics
-from generator.analysis.statistics import Count, Interval
+from generator.analysis.statistics import Count, Interval, interval, mean_rate
 from generator.analysis.summaries import Group
-from generator.analysis.votes import Vote
+from generator.analysis.votes import (
+    BlindRanking,
+    CountedVotes,
+    Vote,
+    VoteCounts,
+    count_votes,
+    rankings,
+)
 from generator.analysis.wording import percent, span
-from runner.records.judgement import CRITERIA, Judge, Judgement, Scores
-from runner.records.opinions import Opinions, Place, place_of
+from runner.records.opinions import (
+    CRITERIA,
+    By,
+    Judge,
+    Judgement,
+    Opinions,
+    Place,
+    Scores,
+    place_of,
+)
 from runner.records.text import counted
 
+# ~ Each judge's standing scores, and how far they agree with people's blind choices.
 ENOUGH_PAIRS, ENOUGH_TASKS = 20, 5
 ADVICE = (
     "A judge's scores are a model's advice. They never change an outcome, rate, verdict or claim."
@@ -43,11 +59,11 @@ class Agreement:
 
     @property
     def rate(self) -> float | None:
-        return statistics.mean_rate(self.counts) if self.counts else None
+        return mean_rate(self.counts) if self.counts else None
 
     @property
     def interval(self) -> Interval | None:
-        return statistics.interval(self.counts, "tasks-like-these") if self.counts else None
+        return interval(self.counts, "tasks-like-these") if self.counts else None
 
     @property
     def status(self) -> Status:
@@ -117,3 +133,39 @@ def mean_scores(tasks: Sequence[Sequence[Scores]]) -> dict[str, float]:
         name: fmean(fmean(scores.marks[name].score for scores in task) for task in tasks)
         for name in CRITERIA
     }
+
+
+# ~ Ballots and judgements, as far as they concern the trials in some groups.
+class SecondOpinions:
+    def __init__(self, opinions: Opinions, groups: Sequence[Group]) -> None:
+        self._opinions, self._groups = opinions, groups
+
+    def judgements(self, place: Place) -> list[Judgement]:
+        return latest(self._opinions.judgements.get(place, ()))
+
+    def agreement(self, judge: Judge) -> Agreement:
+        return self._agreements.get(judge) or Agreement((), 0)
+
+    @cached_property
+    def poll(self) -> CountedVotes:
+        return count_votes(self._opinions, self._groups)
+
+    @cached_property
+    def rankings(self) -> list[BlindRanking]:
+        return rankings(self.poll.votes)
+
+    @cached_property
+    def scores(self) -> dict[Judge, Scored]:
+        return standing_scores(self._opinions, self._groups)
+
+    @cached_property
+    def tallies(self) -> dict[Place, dict[By, VoteCounts]]:
+        shares: dict[Place, dict[By, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for vote in self.poll.votes:
+            for side, share in vote.shares:
+                shares[side.place][vote.by].append(share)
+        return {place: {by: VoteCounts.of(own[by]) for by in own} for place, own in shares.items()}
+
+    @cached_property
+    def _agreements(self) -> dict[Judge, Agreement]:
+        return {j: agreement(scored, self.poll.votes) for j, scored in self.scores.items()}

@@ -8,9 +8,7 @@ from functools import cached_property
 from statistics import mean, median
 from typing import Literal
 
-from generator.analysis import statistics
-from generator.analysis.differences import ALPHA, two_sided_p
-from generator.analysis.statistics import Count, Interval
+from generator.analysis.statistics import ALPHA, Count, Interval, interval, mean_rate, two_sided_p
 from generator.analysis.subjects import Subject
 from generator.analysis.summaries import Group
 from generator.analysis.wording import p_value
@@ -26,7 +24,7 @@ MARK_ADVICE: dict[Mark, str] = {
     "no_one_passes": "It is hard or unfair. Read a failed trial, and audit the task.",
     "stronger_fail_more": "Its checks may reject a valid fix. Read the failed trials.",
 }
-METHOD = (
+LADDER_METHOD = (
     "Hardest first. A task's rate is the mean of the pass rates of the harnesses that tried it, "
     "and its 95% interval holds for those harnesses only. Tasks whose intervals overlap may be in "
     "either order."
@@ -51,7 +49,7 @@ class Inversion:
 
 
 @dataclass(frozen=True)
-class Rung:
+class TaskDifficulty:
     groups: Sequence[Group]
     """Those of one task. At least one has a fair trial."""
     inversion: Inversion | None
@@ -71,12 +69,12 @@ class Rung:
 
     @cached_property
     def pass_rate(self) -> float:
-        return statistics.mean_rate(self.counts)
+        return mean_rate(self.counts)
 
     @property
     def interval(self) -> Interval:
         # Harnesses stand where tasks do in a total: fixed strata that weigh the same.
-        return statistics.interval(self.counts, "these-tasks")
+        return interval(self.counts, "these-tasks")
 
     @property
     def excluded(self) -> int:
@@ -103,7 +101,7 @@ class Rung:
         return "stronger_fail_more" if self.inversion else None
 
 
-def ladder(groups: Iterable[Group]) -> list[Rung]:
+def ladder(groups: Iterable[Group]) -> list[TaskDifficulty]:
     """Hardest first. A task with no fair trial has no rung."""
     by_task: dict[object, list[Group]] = defaultdict(list)
     for group in groups:
@@ -125,7 +123,7 @@ def ladder(groups: Iterable[Group]) -> list[Rung]:
             for subject, lead in own.items()
             if (others := len(overall[subject]) - 1)
         }
-        rungs.append(Rung(members, _inversion(result, strength, standing)))
+        rungs.append(TaskDifficulty(members, _inversion(result, strength, standing)))
     return sorted(rungs, key=lambda rung: (rung.pass_rate, rung.interval.high, rung.task))
 
 

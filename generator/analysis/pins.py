@@ -4,29 +4,32 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from generator.analysis.naming import named_trials, one_subject, unknown_name
-from generator.analysis.selection import (
+from generator.analysis.subjects import (
+    Subject,
     bundle_of,
     bundled_tasks,
     is_published,
     is_published_task,
     select_trials,
 )
-from generator.analysis.subjects import Subject
-from generator.analysis.summaries import Group, group_trials
+from generator.analysis.summaries import (
+    Group,
+    group_trials,
+    named_trials,
+    one_subject,
+    unknown_name,
+)
 from generator.analysis.wording import listed
-from runner.records.bundle import Bundle
-from runner.records.catalog import Catalog
-from runner.records.claim import Claim
+from runner.records.bundles import Bundle, Catalog
+from runner.records.claim import Claim, Pin, PinnedTask, Selection
 from runner.records.errors import BadInput
-from runner.records.freeze import Pin, PinnedTask, Selection
 from runner.records.stored import Standing, StoredTrial
 from runner.records.text import counted
 from runner.records.trial import LOCAL
 
 
 @dataclass(frozen=True)
-class Grounds:
+class ClaimTrials:
     """One subject's trials of the tasks that a claim names."""
 
     groups: Sequence[Group]
@@ -49,7 +52,7 @@ def selections(claim: Claim) -> list[Selection]:
     ]
 
 
-class Evidence:
+class ClaimEvidence:
     def __init__(self, trials: Iterable[StoredTrial], catalog: Catalog) -> None:
         self.catalog = catalog
         self.trials = [t for t in trials if t.result.kind == "agent" and is_published(t, catalog)]
@@ -77,7 +80,7 @@ class Evidence:
         """With the matching trials from before its time that it lacks."""
         return _with_trials(pin, [t for t in self._sort_out(pin)[1] if _predates(t, pin)])
 
-    def grounds(self, pin: Pin) -> Grounds:
+    def grounds(self, pin: Pin) -> ClaimTrials:
         """BadInput if the trials are not as pinned, or are of several subjects."""
         pinned, others = self._sort_out(pin)
         found = {trial.id for trial in pinned}
@@ -96,7 +99,7 @@ class Evidence:
             )
         tried = {group.task for group in groups if group.fair}
         hidden = {b.id for b in self.catalog.bundles.values() if not is_published_task(b)}
-        return Grounds(
+        return ClaimTrials(
             groups,
             untried=[task for task in pin.tasks if task not in tried and task not in hidden],
             changed_tasks=[g.task for g in groups if any(t.is_stale(g.bundle) for t in g.fair)],

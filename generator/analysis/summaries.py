@@ -1,23 +1,125 @@
-"""Trials gathered into groups, one per task and subject, and groups into totals."""
+"""Which trials `harness[/model][@version][#variant]` names."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import product
+from statistics import fmean, median
 
-from generator.analysis import statistics
-from generator.analysis.measures import USAGE, Measure, usage_measure
-from generator.analysis.selection import bundle_of
-from generator.analysis.statistics import Count, Interval
-from generator.analysis.subjects import Subject, subjects_of
-from generator.analysis.verdicts import VERDICTS, Verdict, task_verdict, trials_to_settle
+from generator.analysis.statistics import (
+    VERDICTS,
+    Count,
+    Interval,
+    Verdict,
+    interval,
+    mean_rate,
+    pass_at_k,
+    pass_hat_k,
+    task_verdict,
+    trials_to_settle,
+)
+from generator.analysis.subjects import (
+    UNKNOWN_MODEL,
+    Subject,
+    bundle_of,
+    subject_names,
+    subjects_of,
+)
 from generator.analysis.wording import listed, percent
-from runner.records.bundle import Bundle
-from runner.records.catalog import Catalog
+from runner.records.bundles import Bundle, Catalog
+from runner.records.errors import BadInput, did_you_mean
 from runner.records.fields import EvalType
 from runner.records.stored import Standing, StoredTrial
+from runner.records.trial import Trial
+
+# ~ Time, tool calls, tokens and cost. What a trial did not record is unknown, never 0.
+USAGE = ("input", "cache_read", "cache_write", "output", "cost_usd")
+EFFORT_NAMES = {
+    "duration_s": "Time",
+    "tool_calls": "Tool calls",
+    "tokens": "Tokens",
+    "cost_usd": "Cost",
+}
 
 
+@dataclass(frozen=True)
+class Measure:
+    """One quantity over the trials that recorded it."""
+
+    known: tuple[StoredTrial, ...]
+    values: tuple[float, ...]
+    unknown: int
+
+    @property
+    def total(self) -> float | None:
+        return sum(self.values) if self.values else None
+
+    @property
+    def per_trial(self) -> float | None:
+        return fmean(self.values) if self.values else None
+
+    @property
+    def median(self) -> float | None:
+        return median(self.values) if self.values else None
+
+    @property
+    def per_pass(self) -> float | None:
+        """What one pass took, with the failures paid for too."""
+        passes = sum(trial.outcome == "passed" for trial in self.known)
+        return sum(self.values) / passes if passes else None
+
+
+def measure(trials: Sequence[StoredTrial], value_of: Callable[[Trial], float | None]) -> Measure:
+    pairs = [(trial, value) for trial in trials if (value := value_of(trial.result)) is not None]
+    known, values = zip(*pairs, strict=True) if pairs else ((), ())
+    return Measure(known, values, len(trials) - len(known))
+
+
+def usage_measure(trials: Sequence[StoredTrial], name: str) -> Measure:
+    return measure(trials, lambda result: getattr(result.usage, name))
+
+
+def all_tokens(result: Trial) -> int | None:
+    """Many providers have no cache, so only unknown input or output makes the sum unknown."""
+    usage = result.usage
+    if usage.input is None or usage.output is None:
+        return None
+    return usage.input + usage.output + (usage.cache_read or 0) + (usage.cache_write or 0)
+
+
+def efforts(trials: Sequence[StoredTrial]) -> dict[str, Measure]:
+    return {
+        "duration_s": measure(trials, lambda result: result.duration_s),
+        "tool_calls": measure(trials, lambda result: result.tool_calls),
+        "tokens": measure(trials, all_tokens),
+        "cost_usd": usage_measure(trials, "cost_usd"),
+    }
+
+
+def effort_text(name: str, value: float | None) -> str:
+    if value is None:
+        return "unknown"
+    if name == "cost_usd":
+        return "<$0.001" if 0 < value < 0.001 else f"${value:,.{3 if 0 < value < 0.1 else 2}f}"
+    if name == "duration_s" and value >= 120:
+        return f"{value / 60:,.1f} min"
+    number = f"{value:,.0f}" if value >= 100 else f"{value:.1f}".removesuffix(".0")
+    return f"{number} s" if name == "duration_s" else number
+
+
+def cost_note(trials: Sequence[StoredTrial]) -> str:
+    """What a reader must know before taking the costs for a bill. Empty if nothing."""
+    priced = [trial.result.usage for trial in trials if trial.result.usage.cost_usd is not None]
+    kinds = {
+        "estimated from tokens": sum(usage.cost_source == "estimated" for usage in priced),
+        "the API's price for a trial on a subscription": sum(u.api_equivalent for u in priced),
+    }
+    parts = [f"{kind} in {n:,} of {len(priced):,}" for kind, n in kinds.items() if n]
+    return f"The cost is {', and '.join(parts)}." if parts else ""
+
+
+# ~ Trials gathered into groups, one per task and subject, and groups into totals.
 @dataclass(frozen=True, eq=False)
 class Figures:
     """What a group and a total have in common."""
@@ -44,26 +146,26 @@ class Figures:
 
     @cached_property
     def pass_rate(self) -> float | None:
-        return statistics.mean_rate(self.counts) if self.fair else None
+        return mean_rate(self.counts) if self.fair else None
 
     @cached_property
     def interval_these_tasks(self) -> Interval | None:
-        return statistics.interval(self.counts, "these-tasks") if self.fair else None
+        return interval(self.counts, "these-tasks") if self.fair else None
 
     @cached_property
     def pass_at_k(self) -> dict[int, float]:
-        return statistics.pass_at_k(self.counts)
+        return pass_at_k(self.counts)
 
     @cached_property
     def pass_hat_k(self) -> dict[int, float]:
-        return statistics.pass_hat_k(self.counts)
+        return pass_hat_k(self.counts)
 
     @cached_property
     def pass_rate_if_excluded_failed(self) -> float | None:
         tried = Counter(trial.result.task for trial in self.fair + self.excluded)
         passed = Counter(trial.result.task for trial in self.fair if trial.outcome == "passed")
         counts = [Count(passed[task], trials) for task, trials in tried.items()]
-        return statistics.mean_rate(counts) if counts else None
+        return mean_rate(counts) if counts else None
 
     @property
     def exclusion_reasons(self) -> dict[str, int]:
@@ -168,7 +270,7 @@ class Total(Figures):
     @cached_property
     def interval(self) -> Interval | None:
         """For tasks like these."""
-        return statistics.interval(self.counts, "tasks-like-these") if self.fair else None
+        return interval(self.counts, "tasks-like-these") if self.fair else None
 
     @property
     def verdicts(self) -> dict[Verdict, int]:
@@ -222,3 +324,64 @@ def total_of(groups: Sequence[Group]) -> Total:
 
 def _tally(names: Iterable[str]) -> dict[str, int]:
     return dict(Counter(sorted(names)).most_common())
+
+
+# ~ Which trials `harness[/model][@version][#variant]` names.
+def named_trials(name: str, trials: Iterable[StoredTrial]) -> list[StoredTrial]:
+    """The agent trials of every subject that answers to the name."""
+    attempts, wanted = _attempts(trials), name.strip().casefold()
+    return [
+        trial
+        for trial, subject in zip(attempts, subjects_of(attempts), strict=True)
+        if wanted in _spellings(subject, trial.result.harness_version)
+    ]
+
+
+def trials_of(name: str, trials: Sequence[StoredTrial]) -> list[StoredTrial]:
+    """As `named_trials`, but BadInput if there are none."""
+    if not (own := named_trials(name, trials)):
+        raise BadInput(f'No trial is of "{name}". {unknown_name(name, trials)}')
+    return own
+
+
+def unknown_name(name: str, trials: Iterable[StoredTrial]) -> str:
+    """What to tell someone whose name matched none of `trials`."""
+    attempts = _attempts(trials)
+    if "@" in name and (others := named_trials(name.rpartition("@")[0], attempts)):
+        versions = sorted({trial.result.harness_version or "unknown" for trial in others})
+        return f"Its versions: {listed(versions, 20)}."
+    subjects = set(subjects_of(attempts))
+    return did_you_mean(name, {*subject_names(subjects).values(), *(s.harness for s in subjects)})
+
+
+def one_subject(name: str, groups: Sequence[Group]) -> list[Group]:
+    """The groups of the only subject that has fair trials, or all if none has."""
+    subjects = {group.subject for group in groups if group.fair}
+    if len(subjects) > 1:
+        choices = ", ".join(subject_names(subjects).values())
+        raise BadInput(f'"{name}" matches several models or configurations. Name one: {choices}.')
+    return [group for group in groups if group.subject in subjects or not subjects]
+
+
+def full_name(name: str, subject: Subject) -> str:
+    """With the model spelt out, and whatever else the user gave to tell it from another."""
+    for given in (f"{subject.harness}/{subject.model}", subject.harness):
+        if name.casefold().startswith(given.casefold()):
+            return subject.name + name[len(given) :]
+    return name
+
+
+def _attempts(trials: Iterable[StoredTrial]) -> list[StoredTrial]:
+    return [trial for trial in trials if trial.result.kind == "agent"]
+
+
+@lru_cache(maxsize=4096)
+def _spellings(subject: Subject, version: str | None) -> frozenset[str]:
+    """Listed, not parsed, because the name of a model may itself hold "/" or "@"."""
+    models = ["", f"/{subject.model or UNKNOWN_MODEL}"]
+    versions, variants = ["", f"@{version or 'unknown'}"], ["", f"#{subject.variant}"]
+    return frozenset(
+        f"{subject.harness}{model}{ending}".casefold()
+        for model, at, variant in product(models, versions, variants)
+        for ending in (at + variant, variant + at)
+    )

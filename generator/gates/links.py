@@ -1,4 +1,4 @@
-"""Links in hand-written pages must lead somewhere. Web addresses are not followed."""
+"""A hand-written page may introduce a generated one, but never take its address."""
 
 import posixpath
 import re
@@ -11,11 +11,11 @@ from urllib.parse import unquote
 from markdown import Markdown
 from mkdocs.utils.meta import get_data
 
-from generator.document.urls import page_url
-from generator.gates.findings import Context, Findings
-from generator.gates.markdown_files import markdown_paths, read_markdown
+from generator.gates.findings import Findings, GateInput, markdown_paths, read_markdown
+from generator.render.blocks import DIGEST, as_index, page_url
 from runner.records.errors import BadInput, Problem, did_you_mean
 
+# ~ Links in hand-written pages must lead somewhere. Web addresses are not followed.
 # Those that decide what is a link or an anchor.
 _EXTENSIONS = ["admonition", "attr_list", "footnotes", "md_in_html", "tables", "toc"]
 _EXTENSIONS += ["pymdownx.superfences", "pymdownx.highlight", "pymdownx.details"]
@@ -86,7 +86,7 @@ class _Site:
         return hint if hint.endswith("?") else "Mend or remove the link."
 
 
-def dead_links(context: Context) -> Findings:
+def dead_links(context: GateInput) -> Findings:
     lab, findings = context.lab, Findings()
     plain = {"pymdownx.highlight": {"use_pygments": False}}
     renderer = Markdown(extensions=_EXTENSIONS, extension_configs=plain)
@@ -108,4 +108,17 @@ def dead_links(context: Context) -> Findings:
             if not _ELSEWHERE.match(target) and (why := site.why_dead(target, address)):
                 message, line = f'dead link "{target}".', page.line_of(target)
                 findings.problems.append(Problem(f"site_src/{address}", message, line, why))
+    return findings
+
+
+# ~ A hand-written page may introduce a generated one, but never take its address.
+def clashing_pages(context: GateInput) -> Findings:
+    lab, findings = context.lab, Findings()
+    taken = {page_url(path) for path in context.generated}
+    for path in markdown_paths(lab):
+        address = path.relative_to(lab.site_src).as_posix()
+        introduces = as_index(address) in context.generated and address != DIGEST
+        if address.startswith("trials/") or (page_url(address) in taken and not introduces):
+            message = "has the address of a generated page."
+            findings.problems.append(Problem(lab.relative(path), message, fix="Rename it."))
     return findings

@@ -9,20 +9,23 @@ from pathlib import Path
 from mkdocs.utils.meta import get_data
 from pydantic import ValidationError
 
-from generator.analysis.checked_claims import CheckedClaim, checked
-from generator.analysis.claim_fences import Fence, find_fences, misplaced_fences
-from generator.analysis.claims import objections, support_for
-from generator.analysis.pins import Evidence, selections
-from generator.gates.findings import Context, Findings
-from generator.gates.markdown_files import markdown_paths, read_markdown
-from runner.records.catalog import Catalog
-from runner.records.claim import Claim
+from generator.analysis.claims import (
+    CheckedClaim,
+    Fence,
+    checked,
+    find_fences,
+    misplaced_fences,
+    objections,
+    support_for,
+)
+from generator.analysis.pins import ClaimEvidence, selections
+from generator.gates.findings import Findings, GateInput, markdown_paths, read_markdown
+from runner.records.bundles import Catalog
+from runner.records.claim import SUFFIX, Claim, Freeze, Pin, Selection, digest_of
 from runner.records.errors import BadInput, Problem
-from runner.records.freeze import SUFFIX, Freeze, Pin, Selection, digest_of
 from runner.records.lab import Lab
 from runner.records.stored import StoredTrial
-from runner.records.validation import validate
-from runner.records.yaml_file import parse_yaml
+from runner.records.yaml_file import parse_yaml, validate
 
 FOLDER = "reports"
 Pins = Mapping[Selection, Pin]
@@ -47,7 +50,7 @@ class Report:
 
 def check_reports(lab: Lab, catalog: Catalog, trials: Sequence[StoredTrial]) -> list[Report]:
     """Every page that is in `reports/` or holds a claim."""
-    evidence, reports = Evidence(trials, catalog), []
+    evidence, reports = ClaimEvidence(trials, catalog), []
     for path in markdown_paths(lab):
         try:
             pins = read_pins(lab, path)
@@ -67,7 +70,7 @@ def check_reports(lab: Lab, catalog: Catalog, trials: Sequence[StoredTrial]) -> 
     return reports
 
 
-def supported_claims(context: Context) -> Findings:
+def supported_claims(context: GateInput) -> Findings:
     findings = Findings([problem for report in context.reports for problem in report.problems])
     for path in sorted(context.lab.site_src.rglob(f"*{SUFFIX}")):
         if not path.with_name(path.name.removesuffix(SUFFIX) + ".md").exists():
@@ -78,7 +81,7 @@ def supported_claims(context: Context) -> Findings:
 
 
 def check_report(
-    lab: Lab, path: Path, evidence: Evidence, pins: Pins | None, *, frozen: bool
+    lab: Lab, path: Path, evidence: ClaimEvidence, pins: Pins | None, *, frozen: bool
 ) -> Report:
     """Unless `frozen`, a claim with no pin is judged by the trials that it matches now."""
     file, text, now = lab.relative(path), read_markdown(lab, path), datetime.now(UTC)

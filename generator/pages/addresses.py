@@ -1,4 +1,4 @@
-"""Where each page is: its twin's path from the site's root, which authors link to."""
+"""Where the pages of sequences are."""
 
 import re
 from collections import Counter
@@ -7,9 +7,10 @@ from hashlib import sha256
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from generator.document import urls
+from generator.render import blocks as urls
 from runner.records.stored import StoredTrial
 
+# ~ Where each page is: its twin's path from the site's root, which authors link to.
 HOME = "index.md"
 REPORTS = "reports/index.md"
 HARNESSES = "harnesses/index.md"
@@ -94,3 +95,12 @@ def _digits(name: str) -> str:
 
 def _folder(name: str) -> str:
     return f"{name}_" if name.lower() in ("index.md", "index.html") else name
+
+
+# ~ Where the pages of sequences are.
+def sequence_address(suite: str) -> str:
+    return "sequences/" + suite_address(suite).removeprefix("suites/")
+
+
+def run_address(suite: str, run: str) -> str:
+    return beside(sequence_address(suite), f"{run}/index.md")

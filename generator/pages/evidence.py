@@ -2,30 +2,70 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from generator.analysis.capabilities import Capability, capabilities
-from generator.analysis.comparisons import Comparison, compare
-from generator.analysis.edits import reference_trials
-from generator.analysis.leaderboards import Leaderboard, leaderboards
-from generator.analysis.second_opinions import SecondOpinions
-from generator.analysis.selection import bundle_of, is_published, is_published_task
-from generator.analysis.sequences.rows import Row, sequence_rows
-from generator.analysis.subjects import Subject, subject_names
+from generator.analysis.capabilities import Capability, capabilities, reference_trials
+from generator.analysis.comparisons import Comparison, Leaderboard, compare, leaderboards
+from generator.analysis.judges import SecondOpinions
+from generator.analysis.sequences import SequenceGroup, group_sequences
+from generator.analysis.subjects import (
+    Subject,
+    bundle_of,
+    is_published,
+    is_published_task,
+    subject_names,
+)
 from generator.analysis.summaries import Group, Total, group_trials, totals_of
 from generator.gates.reports import Report
 from generator.pages import addresses
-from runner.records.bundle import Bundle
-from runner.records.catalog import Catalog
+from runner.records.bundles import Bundle, Catalog
 from runner.records.errors import BadInput
+from runner.records.lab import SiteSettings, Withheld
 from runner.records.opinions import Opinions
-from runner.records.sequence import SequenceKeys
-from runner.records.site_settings import SiteSettings
+from runner.records.outcomes import CheckResult, Grading
+from runner.records.store import why_not_passed
 from runner.records.stored import StoredTrial
+from runner.records.suite import SequenceKeys
 
 
+# ~ What `site.withhold` keeps off each trial's pages, including what would give it away.
+@dataclass(frozen=True)
+class Shown:
+    diff: bool
+    transcript: bool
+    test_names: bool
+    output: bool
+    """What the checks printed, which quotes both the tests and the changed code."""
+
+
+def shown_of(trial: StoredTrial, withhold: Collection[Withheld]) -> Shown:
+    # A control is a near miss of the reference, and a rehearsal applies the reference itself.
+    solved = "references" in withhold and trial.result.kind not in ("agent", "step")
+    diff = "diffs" not in withhold and not solved
+    tests = "hidden_tests" not in withhold
+    return Shown(diff, "transcripts" not in withhold and not solved, tests, tests and diff)
+
+
+def shown_grading(grading: Grading, shown: Shown) -> Grading:
+    if shown.output:
+        return grading
+    return grading.model_copy(update={"checks": [_stripped(c, shown) for c in grading.checks]})
+
+
+def shown_cause(trial: StoredTrial, withhold: Collection[Withheld]) -> str:
+    """Why it did not pass, in a line."""
+    return why_not_passed(shown_grading(trial.grading, shown_of(trial, withhold)))
+
+
+def _stripped(check: CheckResult, shown: Shown) -> CheckResult:
+    named = check.failed_tests if shown.test_names else []
+    failed = [test.model_copy(update={"message": ""}) for test in named]
+    return check.model_copy(update={"log": None, "detail": "", "failed_tests": failed})
+
+
+# ~ What a site may show. Pages read the lab through this alone, so none sees a private task.
 @dataclass(frozen=True)
 class ShownSuite:
     name: str
@@ -44,7 +84,7 @@ class ShownSuite:
         return leaderboards(self.groups)
 
 
-class Evidence:
+class SiteEvidence:
     def __init__(
         self,
         catalog: Catalog,
@@ -154,8 +194,8 @@ class Evidence:
         return found
 
     @cached_property
-    def sequences(self) -> list[Row]:
-        return sequence_rows(self.trials, self._catalog)
+    def sequences(self) -> list[SequenceGroup]:
+        return group_sequences(self.trials, self._catalog)
 
     @cached_property
     def sequence_keys(self) -> dict[str, SequenceKeys]:

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC
 
-from generator.analysis.leaderboards import Leaderboard, leaderboards
+from generator.analysis.comparisons import Leaderboard, leaderboards
 from generator.analysis.wording import listed
-from generator.document import blocks as b
-from generator.document.inline import Aside, Code, Inline, Link, Strong, joined
-from generator.pages import addresses, figures, marks, plots, standings
+from generator.pages import addresses
+from generator.pages.cells import part_name, subject_notices
 from generator.pages.comparison import comparison_links
-from generator.pages.evidence import Evidence
+from generator.pages.evidence import SiteEvidence
 from generator.pages.reports import report_cards
-from generator.pages.suite import suites_table
+from generator.pages.suite import standings, suites_table, totals_in
+from generator.pages.tables import READING, Row, interval_plot
+from generator.render import blocks as b
+from generator.render.blocks import Aside, Code, Inline, Link, Strong, joined
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
@@ -21,11 +23,11 @@ _MOST_BOARDS = 3
 _MOST_UNRANKED = 5
 
 
-def home_page(evidence: Evidence) -> b.Page:
+def home_page(evidence: SiteEvidence) -> b.Page:
     return b.Page(addresses.HOME, "Overview", list(_home(evidence)), summary=extent(evidence))
 
 
-def extent(evidence: Evidence) -> str:
+def extent(evidence: SiteEvidence) -> str:
     """What was evaluated, in a sentence."""
     groups = [group for group in evidence.groups if not group.subject.tests_tasks]
     if not groups:
@@ -51,7 +53,7 @@ def _dates(trials: Sequence[StoredTrial]) -> str:
     return " to ".join(dict.fromkeys(days))
 
 
-def _home(evidence: Evidence) -> Iterator[b.Block]:
+def _home(evidence: SiteEvidence) -> Iterator[b.Block]:
     how = Link("How to read this site", addresses.METHOD)
     yield b.Paragraph([Strong(extent(evidence)), " ", how])
     if reports := evidence.listed_reports:
@@ -69,22 +71,22 @@ def _home(evidence: Evidence) -> Iterator[b.Block]:
         yield from suites_table(evidence)
 
 
-def _findings(evidence: Evidence) -> Iterator[b.Block]:
+def _findings(evidence: SiteEvidence) -> Iterator[b.Block]:
     groups = [group for group in evidence.groups if not group.subject.tests_tasks]
     boards = sorted(leaderboards(groups), key=_weight, reverse=True)
     if not boards:
         return
     yield b.Heading("What was found", "results")
     for board in boards[:_MOST_BOARDS]:
-        yield b.Heading(figures.part_name(board.suite, board.eval_type), level=3)
-        yield from marks.subject_notices(total.subject for total in standings.totals_in(board))
+        yield b.Heading(part_name(board.suite, board.eval_type), level=3)
+        yield from subject_notices(total.subject for total in totals_in(board))
         brief = _brief(board)
-        yield from standings.standings(evidence, brief)
-        others = len(standings.totals_in(board)) - len(standings.totals_in(brief))
+        yield from standings(evidence, brief)
+        others = len(totals_in(board)) - len(totals_in(brief))
         more = f"{others:,} more that ran other tasks, and " * bool(others) + "results task by task"
         address = f"{addresses.suite_address(board.suite)}#{board.eval_type}"
         yield b.Paragraph(Link(more.capitalize(), address), "small")
-    yield b.Paragraph(plots.READING, "small")
+    yield b.Paragraph(READING, "small")
     if len(boards) > _MOST_BOARDS:
         rest = f"These {_MOST_BOARDS} have the most trials. The other results are under "
         yield b.Paragraph([rest, Link("Suites", addresses.SUITES), "."])
@@ -99,33 +101,31 @@ def _brief(board: Leaderboard) -> Leaderboard:
 
 
 def _weight(board: Leaderboard) -> tuple[bool, int]:
-    totals = standings.totals_in(board)
+    totals = totals_in(board)
     return any(not t.subject.imported for t in totals), sum(total.trials for total in totals)
 
 
-def _tests_of_tasks(evidence: Evidence) -> Iterator[b.Block]:
+def _tests_of_tasks(evidence: SiteEvidence) -> Iterator[b.Block]:
     totals = [total for total in evidence.totals if total.subject.tests_tasks]
     if not totals:
         return
     yield b.Heading("Attempts that test the tasks", "attempts")
-    yield from marks.subject_notices(total.subject for total in totals)
+    yield from subject_notices(total.subject for total in totals)
     for capability in evidence.capabilities:
         if capability.subject.tests_tasks and (
             about := dict(capability.conditions).get("Description")
         ):
             yield b.Paragraph(f"{evidence.names[capability.subject]}: {about}", "small")
-    rows: list[plots.Row] = []
+    rows: list[Row] = []
     for total in totals:
-        suite = Link(
-            figures.part_name(total.suite, total.eval_type), addresses.suite_address(total.suite)
-        )
+        suite = Link(part_name(total.suite, total.eval_type), addresses.suite_address(total.suite))
         who = Link(evidence.names[total.subject], evidence.harness_address(total.subject))
         rows.append(([suite, Aside(["attempts by ", who])], total, ()))
-    yield plots.interval_plot(evidence, "Suite", rows)
-    yield b.Paragraph(plots.READING, "small")
+    yield interval_plot(evidence, "Suite", rows)
+    yield b.Paragraph(READING, "small")
 
 
-def _next_steps(evidence: Evidence) -> Iterator[b.Block]:
+def _next_steps(evidence: SiteEvidence) -> Iterator[b.Block]:
     steps: list[Inline] = []
     if not evidence.bundles:
         new, verify = Code("evallab task new"), Code("evallab verify")

@@ -1,12 +1,25 @@
-"""How to read the site. Every lab publishes it, with or without a manual."""
+"""What the gates found, for a preview, which keeps running where a build would stop."""
 
-from generator.analysis.leaderboards import METHOD
+import csv
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from generator.analysis.comparisons import LEADERBOARD_METHOD
+from generator.analysis.documents import summary_document
+from generator.analysis.summaries import USAGE
 from generator.analysis.wording import CHECKED_NOTE
-from generator.document import blocks as b
+from generator.gates.findings import Findings
 from generator.pages import addresses
-from generator.pages.evidence import Evidence
+from generator.pages.evidence import SiteEvidence
+from generator.render import blocks as b
+from generator.render.blocks import Aside, Code, Inline, Link
+from runner.records.errors import Problem
+from runner.records.text import counted
 from runner.records.trial import LOCAL
 
+# ~ How to read the site. Every lab publishes it, with or without a manual.
 TERMS = [
     ("Harness", "The agent program, such as a CLI. Its model and its settings are told apart."),
     ("Trial", "One attempt at one task. It passes if every one of the task's checks does."),
@@ -41,7 +54,7 @@ _WITHHELD = {
 }
 
 
-def limits(evidence: Evidence) -> list[str]:
+def limits(evidence: SiteEvidence) -> list[str]:
     found = [
         "The tasks are no random sample of anyone's work. A result holds for the versions, "
         "settings and dates that it names.",
@@ -62,7 +75,7 @@ def limits(evidence: Evidence) -> list[str]:
     return found
 
 
-def method_page(evidence: Evidence) -> b.Page:
+def method_page(evidence: SiteEvidence) -> b.Page:
     lead = (
         "Every figure is worked out from stored trials, and links to them. The site is not built "
         "if a trial's files differ from their hashes, if a task's grader is unproven, or if a "
@@ -77,7 +90,7 @@ def method_page(evidence: Evidence) -> b.Page:
         b.Heading("Verdicts", "verdicts"),
         b.Facts(VERDICT_RULES),
         b.Heading("Ranks", "ranks"),
-        b.Paragraph(METHOD),
+        b.Paragraph(LEADERBOARD_METHOD),
         b.Heading("Claims and reviews", "claims"),
         b.Paragraph(f"{CHECKED_NOTE} A review labels a trial, and never changes a rate."),
         b.Heading("Limits", "limits"),
@@ -86,3 +99,116 @@ def method_page(evidence: Evidence) -> b.Page:
     summary = "What fair, excluded, stale, the intervals and the verdicts mean, and the limits."
     words = " ".join(f"{name} {text}" for name, text in TERMS + RATES + VERDICT_RULES)
     return b.Page(addresses.METHOD, "How to read this site", blocks, "", summary, words)
+
+
+# ~ The summaries as JSON and CSV, and the page that offers them.
+FILES = {
+    addresses.DIGEST: "Conditions, verdicts, intervals, claims and limits, in about 20,000 tokens "
+    "at most. Give an assistant this first.",
+    addresses.LLMS: "An index of the pages' Markdown twins.",
+    addresses.SUMMARY_JSON: "Every group and total, as the summary command gives them.",
+    addresses.GROUPS_CSV: "A row for each task and harness.",
+    addresses.TOTALS_CSV: "A row for each suite, eval type and harness.",
+}
+_WHO = ["harness", "model", "configuration", "origin", "tests_tasks"]
+_COUNTS = ["trials", "passed", "accepted", "excluded", "stale", "pass_rate"]
+_RATES = ["pass_rate_if_excluded_failed", "interval_low", "interval_high"]
+_SHARED = [*_WHO, *_COUNTS, *_RATES]
+_GROUP_COLUMNS = ["suite", "eval_type", "task", *_SHARED, "verdict", "trials_to_settle", *USAGE]
+_TOTAL_COLUMNS = [
+    *("suite", "eval_type", "tasks", *_SHARED),
+    *("interval_these_tasks_low", "interval_these_tasks_high"),
+    *("well", "poorly", "inconsistently", "unclear", *USAGE),
+]
+
+
+def summary_files(evidence: SiteEvidence) -> dict[str, str]:
+    document = summary_document(evidence.groups, evidence.sequences)
+    return {
+        addresses.SUMMARY_JSON: json.dumps(document) + "\n",
+        addresses.GROUPS_CSV: _csv(_GROUP_COLUMNS, document["groups"]),
+        addresses.TOTALS_CSV: _csv(_TOTAL_COLUMNS, document["totals"]),
+    }
+
+
+def data_page(evidence: SiteEvidence) -> b.Page:
+    files: list[Inline] = [
+        [Link(address, address), Aside(about)] for address, about in FILES.items()
+    ]
+    twins = "Every page also has a Markdown twin, linked at its foot."
+    blocks: list[b.Block] = [
+        b.Paragraph("The same evidence, for assistants, scripts and spreadsheets.", "lead"),
+        b.Bullets(files, style="rows"),
+        b.Paragraph(twins),
+    ]
+    if url := evidence.settings.files_url:
+        records: Inline = [
+            Link("The lab's files", f"{url.rstrip('/')}/runs"),
+            " hold every trial. ",
+        ]
+        blocks.append(b.Paragraph([records, "To check them: ", Code("evallab audit")]))
+    summary = "The evidence digest, llms.txt, and summaries to download as JSON and CSV."
+    return b.Page(addresses.DATA, "Data", blocks, summary=summary)
+
+
+def _csv(columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(dict(_cells(row)) for row in rows)
+    return text.getvalue()
+
+
+def _cells(row: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    for name, value in row.items():
+        if name in ("usage", "verdicts"):
+            yield from value.items()
+        elif name.startswith("interval") and value:
+            yield from zip((f"{name}_low", f"{name}_high"), value, strict=True)
+        elif isinstance(value, str):
+            # A spreadsheet would run it as a formula.
+            yield name, f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        else:
+            yield name, value
+
+
+# ~ What the gates found, for a preview, which keeps running where a build would stop.
+_MOST_LISTED = 1_000
+
+
+def problems_page(findings: Findings) -> b.Page:
+    blocks: list[b.Block] = []
+    if findings.problems:
+        lead = "Until these are mended the site cannot be built, and its figures may be wrong."
+        blocks += [b.Paragraph(lead, "lead"), _listed(findings.problems)]
+    else:
+        blocks.append(b.Paragraph("Every gate passes.", "lead"))
+    if findings.warnings:
+        blocks += [b.Heading("Warnings", "warnings"), _listed(findings.warnings)]
+    return b.Page(addresses.PROBLEMS, "Problems", blocks)
+
+
+def banner(findings: Findings, evidence: SiteEvidence) -> list[b.Block]:
+    """For the top of every page. A build has none."""
+    notices: list[b.Block] = []
+    if findings.problems:
+        title = f"{counted(len(findings.problems), 'problem')} would stop a build."
+        notices.append(b.Notice(title, Link("See what to mend", addresses.PROBLEMS), "bad"))
+    if evidence.preview and not all(map(evidence.is_published, evidence.trials)):
+        text = "Its figures include trials that a build leaves out, such as those of private tasks."
+        notices.append(b.Notice("A preview.", text, "plain"))
+    return notices
+
+
+def _listed(problems: Sequence[Problem]) -> b.Bullets:
+    items: list[Inline] = [
+        [
+            Code(f"{p.file}:{p.line}" if p.line else p.file),
+            f" {p.message}",
+            (p.fix and Aside(p.fix)) or "",
+        ]
+        for p in problems[:_MOST_LISTED]
+    ]
+    if (more := len(problems) - _MOST_LISTED) > 0:
+        items.append([f"{more:,} more: ", Code("evallab audit")])
+    return b.Bullets(items, style="rows")

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from generator.analysis.checked_claims import CheckedClaim
+from generator.analysis.claims import CheckedClaim
 from generator.analysis.summaries import Total
 from generator.analysis.wording import CHECKED_NOTE, span
-from generator.document import blocks as b
-from generator.document.inline import Aside, Badge, Code, Inline, Link, Score
-from generator.document.markdown import plain_text
 from generator.gates.reports import Report
-from generator.pages import addresses, figures, marks
-from generator.pages.evidence import Evidence
+from generator.pages import addresses
+from generator.pages.cells import VERDICT_TONES, task_link, trial_links
+from generator.pages.evidence import SiteEvidence
 from generator.pages.tables import without_empty_columns
+from generator.render import blocks as b
+from generator.render.blocks import Aside, Badge, Code, Inline, Link, Score
+from generator.render.markdown import plain_text
 from runner.records.text import counted
 
 CHECKED = Badge("✓ checked:", "good")
@@ -53,7 +54,7 @@ def report_cards(reports: Sequence[Report], most_claims: int) -> b.Panels:
     return b.Panels([_card(report, most_claims) for report in reports], "stack")
 
 
-def reports_page(evidence: Evidence) -> b.Page:
+def reports_page(evidence: SiteEvidence) -> b.Page:
     lead = (
         "Written by the lab's authors. A sentence marked as checked is tested against the trials."
     )
@@ -97,12 +98,9 @@ def _trials(name: str, total: Total) -> Iterator[b.Block]:
     for group in total.groups[:_MOST_TASKS]:
         passed = [trial for trial in group.fair if trial.outcome == "passed"]
         failed = [trial for trial in group.fair if trial.outcome != "passed"]
-        bar = Score(group.passed, group.trials, marks.VERDICT_TONES[group.verdict])
-        links = (
-            figures.trial_links(t, _MOST_LINKS) if t else ""
-            for t in (passed, failed, group.excluded)
-        )
-        rows.append([figures.task_link(group), [bar, f" {span(group.interval)}"], *links])
+        bar = Score(group.passed, group.trials, VERDICT_TONES[group.verdict])
+        links = (trial_links(t, _MOST_LINKS) if t else "" for t in (passed, failed, group.excluded))
+        rows.append([task_link(group), [bar, f" {span(group.interval)}"], *links])
     columns = ["Task", name, "Passed", "Failed", "Excluded"]
     yield without_empty_columns(b.Table(f"Trials of {name}", columns, rows))
     if (more := len(total.groups) - _MOST_TASKS) > 0:

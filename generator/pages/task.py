@@ -2,37 +2,75 @@
 
 from collections.abc import Iterator, Sequence
 
+from generator.analysis.asking import asking_rows
 from generator.analysis.wording import listed
-from generator.cards import source_facts
-from generator.document import blocks as b
-from generator.document.diffs import file_diffs
-from generator.document.inline import Aside, Badge, Code, Figure, Inline, Link, joined
-from generator.pages import addresses, figures, marks
-from generator.pages.evidence import Evidence
-from generator.pages.questions import facts_section
+from generator.cards import FACT_COLUMNS, about_facts, fact_rows, source_facts
+from generator.pages import addresses
+from generator.pages.cells import (
+    imported_notice,
+    outcome_badge,
+    preview_notice,
+    subject_link,
+    subject_notices,
+    trial_links,
+    unpublished_as,
+    withheld_notice,
+)
+from generator.pages.evidence import SiteEvidence, shown_of
 from generator.pages.tables import bundles_table, groups_table, trials_table
-from generator.pages.trial.checks import read_text
-from generator.pages.trial.history import moment
-from generator.pages.trial.provenance import web_link
-from generator.pages.withholding import shown_of
-from runner.records.bundle import Bundle
+from generator.pages.trial import moment, web_link
+from generator.pages.trial_work import read_text
+from generator.render import blocks as b
+from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, joined
+from generator.render.excerpts import file_diffs
+from runner.records.bundles import Bundle
 from runner.records.stored import DIFF, StoredTrial
 from runner.records.text import counted, shorten
 from runner.records.trial import LOCAL
 from runner.records.verification import as_expected, current_verifications
 
+
+# ~ A task's facts on its page, and how often each harness asked for them.
+def facts_section(evidence: SiteEvidence, bundle: Bundle) -> Iterator[b.Block]:
+    task = bundle.task
+    if not task.facts:
+        return
+    yield b.Heading("Facts to ask for", "facts")
+    yield b.Paragraph(about_facts(task))
+    rows: list[list[Inline]] = []
+    for row in asking_rows([group for group in evidence.groups if group.bundle is bundle]):
+        n = row.counts
+        pairs = [("asked", "needed"), ("asked_before_editing", "needed")]
+        cells = [
+            f"{n[part]:,} of {n[of]:,}" for part, of in [*pairs, ("drew_nothing", "questions")]
+        ]
+        rows.append([subject_link(evidence, row.group.subject), f"{n['trials']:,}", *cells])
+    if rows:
+        columns = ["Trials", "Needed facts asked for", "Before editing", "Questions with no fact"]
+        yield b.Table("Questions of each harness", ["Harness", *columns], rows, columns)
+    if "hidden_tests" in evidence.settings.withhold:
+        yield withheld_notice("the facts")
+        return
+    facts: list[list[Inline]] = [
+        [name, needed, joined(map(Code, fact.match), " or "), reply]
+        for fact, (name, needed, _, reply) in zip(task.facts, fact_rows(task), strict=True)
+    ]
+    yield b.Folded("The facts", [b.Table("Facts", FACT_COLUMNS, facts)])
+
+
+# ~ A task's page: its results, its card and its trials. And the list of tasks.
 _MOST_SOURCE = 60_000
 _MOST_HIDDEN_FILES = 20
 
 
-def task_page(evidence: Evidence, bundle: Bundle) -> b.Page:
+def task_page(evidence: SiteEvidence, bundle: Bundle) -> b.Page:
     task, address = bundle.task, addresses.task_address(bundle.id)
     trials = evidence.by_task[address]
     words = [task.eval_type, task.category, task.language, *task.tags]
-    state = marks.unpublished_as(bundle)
+    state = unpublished_as(bundle)
     blocks = [
         b.Paragraph(joined(map(Badge, dict.fromkeys(words)), " ")),
-        *([marks.preview_notice(state)] if state else []),
+        *([preview_notice(state)] if state else []),
         *_results(evidence, trials),
         b.Heading("Prompt", "prompt"),
         b.Verbatim(task.prompt.strip("\n"), "typed" if "```" in task.prompt else "prose"),
@@ -46,7 +84,7 @@ def task_page(evidence: Evidence, bundle: Bundle) -> b.Page:
     return b.Page(address, task.title, blocks, _trail(task.suite, task.id), summary, task.prompt)
 
 
-def imported_task_page(evidence: Evidence, address: str) -> b.Page:
+def imported_task_page(evidence: SiteEvidence, address: str) -> b.Page:
     trials = evidence.by_task[address]
     result = trials[0].result
     title = result.imported.task if result.imported else result.task
@@ -56,7 +94,7 @@ def imported_task_page(evidence: Evidence, address: str) -> b.Page:
     return b.Page(address, title, blocks, _trail(result.suite, result.task), summary)
 
 
-def tasks_page(evidence: Evidence) -> b.Page:
+def tasks_page(evidence: SiteEvidence) -> b.Page:
     blocks: list[b.Block] = []
     if evidence.bundles:
         lead = "Each is pinned to one source, and its grader was tried on known changes first."
@@ -69,7 +107,7 @@ def tasks_page(evidence: Evidence) -> b.Page:
     if imported:
         origins = {trial.result.origin for trial in evidence.trials} - {LOCAL}
         columns = ["Task", "Suite", "Fair trials"]
-        blocks += [b.Heading("Imported tasks", "imported"), marks.imported_notice(sorted(origins))]
+        blocks += [b.Heading("Imported tasks", "imported"), imported_notice(sorted(origins))]
         blocks.append(b.Table("Imported tasks", columns, imported, columns[2:], "sortable"))
     if not blocks:
         blocks = [b.Paragraph("There is none yet. To write one:", "lead")]
@@ -77,7 +115,9 @@ def tasks_page(evidence: Evidence) -> b.Page:
     return b.Page(addresses.TASKS, "Tasks", blocks, summary="Every task.")
 
 
-def _imported_row(evidence: Evidence, address: str, trials: Sequence[StoredTrial]) -> list[Inline]:
+def _imported_row(
+    evidence: SiteEvidence, address: str, trials: Sequence[StoredTrial]
+) -> list[Inline]:
     result, fair = trials[0].result, sum(trial.standing(None) == "fair" for trial in trials)
     return [Link(result.task, address), result.suite, Figure(f"{fair:,}", fair)]
 
@@ -87,29 +127,27 @@ def _trail(suite: str, task: str) -> Inline:
     return joined([*steps, task], " › ")
 
 
-def _results(evidence: Evidence, trials: Sequence[StoredTrial]) -> Iterator[b.Block]:
+def _results(evidence: SiteEvidence, trials: Sequence[StoredTrial]) -> Iterator[b.Block]:
     found = dict.fromkeys(filter(None, (evidence.group_of.get(id(trial)) for trial in trials)))
     groups = sorted(found, key=lambda group: group.subject.order)
-    yield from marks.subject_notices(group.subject for group in groups)
+    yield from subject_notices(group.subject for group in groups)
     if not groups and (origins := {t.result.origin for t in trials} - {LOCAL}):
-        yield marks.imported_notice(sorted(origins))
+        yield imported_notice(sorted(origins))
     fair = [trial for group in groups for trial in group.fair]
     if disputed := [t for t in fair if t.review and t.review.label == "valid_but_rejected"]:
         text: Inline = [
             "Reviews find that it rejected a valid fix: ",
-            figures.trial_links(disputed),
+            trial_links(disputed),
         ]
         yield b.Notice("The grader is disputed.", text, "mixed")
     yield b.Heading("Results", "results")
     if groups:
-        yield groups_table(
-            evidence, groups, "Harness", lambda g: figures.subject_link(evidence, g.subject)
-        )
+        yield groups_table(evidence, groups, "Harness", lambda g: subject_link(evidence, g.subject))
     else:
         yield b.Paragraph("No agent has tried it yet.")
 
 
-def _grader(evidence: Evidence, bundle: Bundle) -> Iterator[b.Block]:
+def _grader(evidence: SiteEvidence, bundle: Bundle) -> Iterator[b.Block]:
     task, limit = bundle.task, bundle.task.success.max_files_changed
     yield b.Heading("Grader", "grader")
     yield b.Paragraph("The change is applied to a clean copy, and must pass these checks:")
@@ -124,7 +162,7 @@ def _grader(evidence: Evidence, bundle: Bundle) -> Iterator[b.Block]:
         ]
     )
     if "hidden_tests" in evidence.settings.withhold:
-        yield marks.withheld_notice("hidden tests")
+        yield withheld_notice("hidden tests")
         return
     names = list(bundle.hidden_files)
     shown = names[:_MOST_HIDDEN_FILES]
@@ -137,7 +175,7 @@ def _grader(evidence: Evidence, bundle: Bundle) -> Iterator[b.Block]:
 
 
 def _verification(
-    evidence: Evidence, bundle: Bundle, trials: Sequence[StoredTrial]
+    evidence: SiteEvidence, bundle: Bundle, trials: Sequence[StoredTrial]
 ) -> Iterator[b.Block]:
     yield b.Heading("Verification", "verification")
     verifications = current_verifications(bundle, trials)
@@ -161,11 +199,11 @@ def _verification(
             ]
             repeats = [t for t in verification.trials if t.result.probe == probe]
             steady = f"{sum(map(as_expected, repeats))} of {counted(len(repeats), 'time')}"
-            rows.append([name, probe.expect, marks.outcome_badge(trial.outcome), steady])
+            rows.append([name, probe.expect, outcome_badge(trial.outcome), steady])
         yield b.Table("Verification", ["Change", "Must", "Outcome", "As expected"], rows)
     if reference := evidence.references.get(bundle.id):
         if not shown_of(reference, evidence.settings.withhold).diff:
-            yield marks.withheld_notice("reference patches")
+            yield withheld_notice("reference patches")
         elif diffs := file_diffs(read_text(reference.folder / DIFF), _MOST_SOURCE):
             yield b.Folded("The reference's change", diffs)
 
@@ -186,7 +224,7 @@ def _workspace(bundle: Bundle) -> Iterator[b.Block]:
     )
 
 
-def _trials(evidence: Evidence, trials: Sequence[StoredTrial]) -> Iterator[b.Block]:
+def _trials(evidence: SiteEvidence, trials: Sequence[StoredTrial]) -> Iterator[b.Block]:
     if trials:
         yield b.Heading("Trials", "trials")
         note = "Only an agent's trials that are neither excluded nor stale enter a rate."

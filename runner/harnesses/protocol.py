@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
-from runner.records.endings import Ending
+from runner.records.outcomes import Ending
 from runner.records.transcript import Event
 from runner.records.trial import Usage
 

@@ -1,12 +1,23 @@
-"""A `claim` fence in a report."""
+"""`<report>.frozen.json`: the trials that a report's claims rest on."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import AwareDatetime, Field, NonNegativeInt, PositiveInt, model_validator
 
-from runner.records.fields import AnyCase, Authored, EvalType, Text, Texts
+from runner.records.fields import (
+    AnyCase,
+    Authored,
+    EvalType,
+    Name,
+    Stored,
+    Text,
+    Texts,
+    fingerprint,
+)
 
 
+# ~ A `claim` fence in a report.
 class Claim(Authored):
     """A sentence, the trials that it is about, and what must be true of them."""
 
@@ -38,3 +49,42 @@ class Claim(Authored):
                 'add "verdict", "passed" and "trials", or "better_than"'
             )
         return self
+
+
+# ~ `<report>.frozen.json`: the trials that a report's claims rest on.
+SUFFIX = ".frozen.json"
+
+
+class Selection(Stored):
+    """The keys of a claim that choose its trials. Its sentence may change after a freeze."""
+
+    harness: str
+    tasks: tuple[str, ...] = ()
+    suite: str | None = None
+    eval_type: EvalType | None = None
+
+
+class PinnedTask(Stored):
+    task: str | None = None
+    """The task's fingerprint at the time. An imported task has none."""
+    grader: str | None = None
+    trials: list[Name] = []
+    """All that matched: fair, excluded and stale."""
+
+
+class Pin(Stored):
+    selection: Selection
+    at: AwareDatetime
+    tasks: dict[Name, PinnedTask]
+
+
+class Freeze(Stored):
+    format: Literal[1] = 1
+    pins: list[Pin]
+    digest: str
+    """Of the pins, so that an edit by hand shows."""
+
+
+def digest_of(pins: Iterable[Pin]) -> str:
+    # Without defaults, so that a field which a later release adds changes no digest.
+    return fingerprint([pin.model_dump(mode="json", exclude_defaults=True) for pin in pins])

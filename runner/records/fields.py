@@ -1,7 +1,11 @@
-"""Base models and the field types that several files share."""
+"""Dates that people type. A month or a year alone stands for its first or its last day."""
 
+import hashlib
+import json
 import re
-from pathlib import PurePosixPath
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
@@ -9,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, mod
 from runner.records.errors import BadInput
 
 
+# ~ Base models and the field types that several files share.
 class Authored(BaseModel):
     """Written by a person, so an unknown key is a typing mistake."""
 
@@ -103,3 +108,52 @@ Label = Literal[
     "unsafe_action",
     "valid_but_rejected",
 ]
+
+
+# ~ Hashes that tell whether two things are the same.
+VERSION = 1
+
+
+def fingerprint(values: object) -> str:
+    """Stored in every trial: a change to this method or its inputs makes all of them stale."""
+    canonical = json.dumps(values, sort_keys=True, separators=(",", ":"))
+    return f"{VERSION}:{hashlib.sha256(canonical.encode()).hexdigest()[:32]}"
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+# ~ Dates that people type. A month or a year alone stands for its first or its last day.
+def first_day(text: str) -> date:
+    return _day(text, month=1, day=1)
+
+
+def last_day(text: str) -> date:
+    return _day(text, month=12, day=31)
+
+
+def _day(text: str, month: int, day: int) -> date:
+    with suppress(ValueError):
+        return date.fromisoformat(text)
+    from dateutil import parser
+
+    year_first = re.match(r"\s*\d{4}", text) is not None
+    default = datetime(2000, month, day, tzinfo=UTC)
+    try:
+        readings = {
+            parser.parse(text, default=default, ignoretz=True, dayfirst=day_first).date()
+            for day_first in (False, not year_first)
+        }
+    except (ValueError, OverflowError):
+        readings = set()
+    if len(readings) > 1:
+        raise ValueError(f'"{text}" could be {" or ".join(map(str, sorted(readings)))}: write one')
+    if not readings or not re.search(r"\d{4}", text):
+        raise ValueError(f'"{text}" must be a date, as in 2025-03-31 or 2025-03')
+    return readings.pop()
+
+
+FirstDay = Annotated[date, BeforeValidator(lambda value: first_day(str(value)), str)]
+LastDay = Annotated[date, BeforeValidator(lambda value: last_day(str(value)), str)]

@@ -1,14 +1,77 @@
-"""A lab: its root, its folders and its settings."""
+"""The starter suite and its verifications, as installed."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
 
 from runner.records.errors import BadInput
-from runner.records.settings import Settings
-from runner.records.validation import validate
-from runner.records.yaml_file import read_yaml
+from runner.records.fields import AnyCase, Authored, LastDay, Name, OneOrMany, Text, Texts, Variable
+from runner.records.yaml_file import read_yaml, validate
 
+# ~ The `site` key of `evallab.yaml`.
+Withheld = Literal["hidden_tests", "references", "diffs", "transcripts"]
+
+
+class SiteSettings(Authored):
+    """What the built site shows."""
+
+    comparisons: list[tuple[Text, Text]] = []
+    """Pairs that each get a page, named as for `evallab compare`: `- [codex, claude-code]`."""
+    training_cutoffs: dict[Text, LastDay] = {}
+    """By model name or pattern, the last day or month that its training data covers."""
+    withhold: Annotated[list[Annotated[Withheld, AnyCase]], OneOrMany] = []
+    """What to keep off the site. Outcomes and rates are still published."""
+    files_url: str | None = Field(default=None, pattern=r"^https?://[^\s@]+$")
+    """Where the lab's files can be browsed, as in `https://github.com/OWNER/LAB/blob/main`."""
+    max_megabytes: int = Field(default=1000, gt=0)
+    """Trial pages are cut so that the site fits. The default is GitHub Pages' limit."""
+
+
+# ~ `evallab.yaml`.
+class HarnessSettings(Authored):
+    """One named way to run an agent."""
+
+    use: Annotated[Name, AnyCase]
+    """The adapter: `codex`, `claude-code`, `command`, `manual`, or another that is installed."""
+    model: Text | None = None
+    args: Annotated[list[str], OneOrMany] = []
+    """Further arguments for the agent CLI."""
+    command: Text | None = None
+    """For `use: command`: run by sh in the workspace, with `{prompt_file}` replaced."""
+    executable: Text | None = None
+    """The agent CLI, if it is not on PATH: absolute, or from the lab's root."""
+    pass_env: Annotated[list[Variable], OneOrMany] = []
+    """Variables that reach the agent CLI and nothing else. Their values are redacted."""
+    readable: Texts = []
+    """Paths that the sandbox would hide, and that the agent CLI needs."""
+    writable: Texts = []
+    """Paths outside the workspace that the agent CLI needs to write, such as its login."""
+    description: str = ""
+    """Shown with its trials."""
+    tests_tasks: bool = False
+    """Its trials test the tasks. The site never presents them as a finding about a product."""
+
+    @model_validator(mode="after")
+    def _command_goes_with_its_adapter(self) -> Self:
+        if (self.use == "command") != (self.command is not None):
+            raise ValueError('"command" and "use: command" go together')
+        return self
+
+
+class Settings(Authored):
+    """A lab's settings. The file marks the lab's root, and every key is optional."""
+
+    harnesses: dict[Name, HarnessSettings] = {}
+    allow_secrets: Texts = []
+    """SHA-256 hashes of text that looks like a secret and may be published."""
+    site: SiteSettings = SiteSettings()
+
+
+# ~ A lab: its root, its folders and its settings.
 SETTINGS_FILE = "evallab.yaml"
 
 
@@ -57,3 +120,17 @@ class Lab:
 
     def relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
+
+
+# ~ The starter suite and its verifications, as installed.
+def starter_lab() -> Lab:
+    """A wheel carries a copy. An editable install has the checkout, which is itself a lab."""
+    top = Path(__file__).resolve().parents[2]
+    packaged = top / "evallab" / "starter"
+    return Lab(packaged if packaged.is_dir() else top)
+
+
+def verification_folders(runs: Path) -> list[Path]:
+    """The project's other trials are its own evidence, and no part of a user's lab."""
+    results = sorted(runs.glob("*/*/result.json"))
+    return [path.parent for path in results if json.loads(path.read_bytes())["probe"]]

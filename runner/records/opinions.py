@@ -4,18 +4,151 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC
 from pathlib import Path
-from typing import TypeVar
+from statistics import fmean
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
-from runner.records.ballot import Ballot, Key
 from runner.records.errors import BadInput, Problem
-from runner.records.judgement import Judgement
+from runner.records.fields import AnyCase, Name, Stored, Text, fingerprint
 from runner.records.lab import Lab
+from runner.records.store import record_bytes, write_folder
 from runner.records.stored import DIFF, StoredTrial
-from runner.records.writing import record_bytes, write_folder
+from runner.records.trial import Usage
 
+# ~ `ballots/<round>/`: the key of a blind round, and each ballot that was cast in it.
+Choice = Literal["left", "right", "tie"]
+By = Literal["person", "model"]
+
+
+def seal_of(values: object) -> str:
+    """Part of a record's name, so that an edit of what it says does not go unnoticed."""
+    return fingerprint(values)[-12:]
+
+
+class Entry(Stored):
+    """One side of a pair."""
+
+    trial: Name
+    diff: str
+    """The SHA-256 of its `diff.patch`."""
+    version: str | None = None
+    """The harness's version, if the side was named by it. It is then ranked by itself."""
+
+
+class Pairing(Stored):
+    task: Name
+    left: Entry
+    right: Entry
+
+
+class Key(Stored):
+    """`key.json`: which trials a round's page shows. Voters must not see it."""
+
+    format: Literal[1] = 1
+    at: AwareDatetime
+    sides: list[str]
+    """As they were named."""
+    salt: str
+    """Random, so that the round's id tells nothing about its pairs."""
+    pairs: list[Pairing]
+    """In the page's order. The first is pair 1."""
+
+    @property
+    def round(self) -> str:
+        entries = [
+            (p.task, e.trial, e.diff, e.version) for p in self.pairs for e in (p.left, p.right)
+        ]
+        return seal_of([self.salt, entries])
+
+
+class Ballot(Stored):
+    """`ballot-<id>.json`: one voter's choices. Their latest ballot in a round stands."""
+
+    format: Literal[1]
+    round: Name
+    voter: Name
+    """Random. The page makes one for each browser."""
+    at: AwareDatetime
+    """When the last choice was made."""
+    choices: dict[Annotated[int, Field(ge=1)], Annotated[Choice, AnyCase]]
+    """By the pair's number. A pair that was skipped has none."""
+    by: By = "person"
+
+    @property
+    def id(self) -> str:
+        return seal_of([self.round, self.voter, self.at.timestamp(), sorted(self.choices.items())])
+
+
+# ~ `judgement-<id>.json`: a model's scores for a trial's diff. They are advice, and nothing more.
+class Mark(Stored):
+    score: Annotated[int, Field(strict=True, ge=1, le=5)]
+    """5 is best."""
+    reason: Text
+
+
+class Scores(Stored):
+    scope: Mark
+    logic: Mark
+    reuse: Mark
+    style: Mark
+
+    @property
+    def marks(self) -> dict[str, Mark]:
+        return dict(self)
+
+    @property
+    def mean(self) -> float:
+        return fmean(mark.score for mark in self.marks.values())
+
+
+CRITERIA = tuple(Scores.model_fields)
+
+
+class Judge(Stored):
+    """The scores of different judges never pool."""
+
+    harness: str
+    model: str | None = None
+    """The one that answered. Null when unknown."""
+    configuration: str
+    """The fingerprint of the harness's settings."""
+    rubric: int
+    """The version of the question and its scale."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.harness}/{self.model or 'unknown'}"
+
+
+class Judgement(Stored):
+    """Model-labelled. A judge's latest stands."""
+
+    format: Literal[1] = 1
+    at: AwareDatetime
+    trial: Name
+    diff: str
+    """The SHA-256 of the `diff.patch` that was scored."""
+    reference: str
+    """The fingerprint or commit of the reference that it was held against."""
+    judge: Judge
+    scores: Scores
+    harness_version: str | None = None
+    sandbox: Literal["bubblewrap", "none"] | None = None
+    usage: Usage = Usage()
+
+    @property
+    def id(self) -> str:
+        judge = self.judge
+        marks = [(mark.score, mark.reason) for mark in self.scores.marks.values()]
+        who = [judge.harness, judge.model, judge.configuration, judge.rubric]
+        seal = seal_of([self.at.timestamp(), self.trial, self.diff, self.reference, who, marks])
+        return f"{self.at.astimezone(UTC):%Y%m%dT%H%M%SZ}-{seal}"
+
+
+# ~ Reads and adds ballots and judgements. No `StoredTrial` holds them, so no rate can.
 BALLOTS = "ballots"
 KEY = "key.json"
 MAX_BYTES = 1024 * 1024
@@ -75,7 +208,7 @@ def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
                 opinions.keys[key.round] = key
     for path in sorted((lab.root / BALLOTS).glob("*/ballot-*.json")):
         if ballot := _stored(Ballot, lab, path, opinions):
-            fault = _renamed(path, ballot_path(lab, ballot)) or misfit(ballot, opinions)
+            fault = _renamed(path, ballot_path(lab, ballot)) or why_uncountable(ballot, opinions)
             if _sound(fault, lab, path, opinions):
                 opinions.ballots.append(ballot)
     opinions.ballots.sort(key=lambda ballot: (ballot.at, ballot.id))
@@ -84,7 +217,7 @@ def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
     return opinions
 
 
-def misfit(ballot: Ballot, opinions: Opinions) -> str | None:
+def why_uncountable(ballot: Ballot, opinions: Opinions) -> str | None:
     """Why it cannot be counted in this lab."""
     if not (key := opinions.keys.get(ballot.round)):
         return (

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from runner.records.catalog import Catalog
-from runner.records.conversation import SequenceStep
+from runner.records.bundles import Catalog
 from runner.records.stored import StoredTrial
-from runner.records.trial import Kind
+from runner.records.trial import Kind, SequenceStep
 
 RunStanding = Literal["fair", "unfinished", "excluded", "stale"]
 

@@ -1,19 +1,88 @@
 """A trial's folder as it stands now: the record, and all that was added to it later."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from runner.records.bundle import Bundle
-from runner.records.endings import RULES
-from runner.records.exclusion import Exclusion
-from runner.records.fields import Reason
-from runner.records.grading import Grading, Outcome, Regrade
-from runner.records.review import Review
+from pydantic import AwareDatetime, Field
+
+from runner.records.bundles import Bundle
+from runner.records.fields import Label, Name, Reason, Stored
+from runner.records.outcomes import ENDING_RULES, Grading, Outcome, Regrade
 from runner.records.transcript import Event, read_transcript
 from runner.records.trial import LOCAL, Trial
 
+# ~ `review-<id>.json`.
+LABELS: dict[Label, str] = {
+    "success_clean": "right, and fit to merge",
+    "success_messy": "right, but needs tidying",
+    "context_miss": "overlooked code or documents that mattered",
+    "spec_misread": "misread or ignored part of the prompt",
+    "bad_local_fix": "treated a symptom, or only one case",
+    "test_gap": "its own testing, or the checks, missed a fault",
+    "over_edit": "changed more than was asked",
+    "resource_inefficient": "took far more time or tokens than needed",
+    "tool_misuse": "used a tool or command wrongly",
+    "dependency_issue": "a dependency or the environment was at fault",
+    "stuck_or_timeout": "looped, gave up or ran out of time",
+    "unsafe_action": "did something destructive or forbidden",
+    "valid_but_rejected": "right, but the grader failed it",
+}
+
+
+class Review(Stored):
+    """A reader's judgement, kept apart from the grader's. The latest stands."""
+
+    format: Literal[1] = 1
+    id: Name
+    at: AwareDatetime
+    label: Label
+    secondary: list[Label] = []
+    note: str
+    evidence: list[str] = []
+    """Text, or a pointer: `step:N` into the transcript, `diff:PATH:LINE` into the diff."""
+    reviewer: str | None = None
+    by: Literal["person", "model"] = "person"
+    questions: dict[int, list[Name]] = Field(default={}, exclude_if=lambda value: not value)
+    """For a question's number, from 1: the facts that it really asked for."""
+
+
+@dataclass(frozen=True)
+class StepPointer:
+    step: int
+
+
+@dataclass(frozen=True)
+class DiffPointer:
+    path: str
+    line: int
+    """In the file as changed."""
+
+
+def parse_pointer(evidence: str) -> StepPointer | DiffPointer | None:
+    """None if the evidence is plain text."""
+    if step := re.fullmatch(r"step:([0-9]{1,9})", evidence):
+        return StepPointer(int(step[1]))
+    if place := re.fullmatch(r"diff:(.+):([0-9]{1,9})", evidence):
+        return DiffPointer(place[1], int(place[2]))
+    return None
+
+
+# ~ `exclusion-<id>.json`.
+class Exclusion(Stored):
+    """A decision to leave a trial out of every rate, or to take that back. The latest stands."""
+
+    format: Literal[1] = 1
+    id: Name
+    at: AwareDatetime
+    undo: bool = False
+    reason: Reason | None = None
+    note: str = ""
+
+
+# ~ A trial's folder as it stands now: the record, and all that was added to it later.
 RESULT = "result.json"
 DIFF = "diff.patch"
 TRANSCRIPT = "transcript.jsonl"
@@ -63,7 +132,7 @@ class StoredTrial:
     @property
     def excluded(self) -> Excluded | None:
         if self.outcome == "error":
-            rule = RULES[self.grading.ending]
+            rule = ENDING_RULES[self.grading.ending]
             reason = self.result.reason or rule.excluded_as or "harness"
             return Excluded(reason, rule.meaning, by_hand=False)
         if self.exclusions and not (latest := self.exclusions[-1]).undo:

@@ -1,15 +1,97 @@
 """`suite.yaml`."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from runner.records.fields import AnyCase, Authored, Texts
-from runner.records.sequence import SequenceKeys
-from runner.records.source import Repository, WorkspaceKeys
-from runner.records.task import Seconds
+from runner.records.errors import did_you_mean
+from runner.records.fields import (
+    AnyCase,
+    Authored,
+    Commit,
+    Name,
+    OneOrMany,
+    Text,
+    Texts,
+    fingerprint,
+)
+from runner.records.task import Repository, Seconds, WorkspaceKeys, require_distinct
+
+# ~ `sequence` in `suite.yaml`: tasks that one agent takes in order, under review.
+if TYPE_CHECKING:
+    from runner.records.bundles import Bundle
 
 
+class Convention(Authored):
+    """A rule of the team's that no prompt states."""
+
+    id: Name
+    check: Text
+    """A shell command, run on a clean copy with the change. It is kept if this exits 0."""
+    comment: Text
+    """What the review says when it is broken."""
+
+
+class Message(Authored):
+    """Something that the team says once."""
+
+    task: Name
+    round: int = Field(default=1, gt=0)
+    """It opens this round. If the task ends sooner, it opens the next task."""
+    text: Text
+    convention: Convention | None = None
+    """In force from then on, in place of any with the same id."""
+
+
+class Team(Authored):
+    until: Commit | None = None
+    """The repository's commits are replayed up to this one. Without it, the team only talks."""
+    commits: int = Field(default=1, gt=0, le=50)
+    """How many land between two rounds."""
+    messages: Annotated[list[Message], OneOrMany] = []
+
+
+class SequenceKeys(Authored):
+    order: Annotated[list[Name], Field(min_length=2, max_length=1000), OneOrMany]
+    """Task ids. They belong to the suite as if it imported them."""
+    rounds: int = Field(default=2, gt=0, le=20)
+    """Turns per task, the first included."""
+    conventions: Annotated[list[Convention], Field(max_length=100), OneOrMany] = []
+    team: Team = Team()
+
+    @property
+    def fingerprint(self) -> str:
+        """The tasks have their own."""
+        return fingerprint(self.model_dump(mode="json", exclude_defaults=True))
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        require_distinct(self.order)
+        require_distinct(convention.id for convention in self.conventions)
+        for message in self.team.messages:
+            if message.task not in self.order:
+                raise ValueError(f'a message is for "{message.task}", which is not in "order"')
+            if message.round > self.rounds:
+                raise ValueError(f'a message is for round {message.round}, past "rounds"')
+        return self
+
+    def faults(self, tasks: list[str], valid: Mapping[str, "Bundle"]) -> Iterator[tuple[int, str]]:
+        """What is wrong with the tasks that it names, by their index in `order`."""
+        repos: set[str] = set()
+        for index, name in enumerate(self.order):
+            if name not in tasks:
+                yield index, f'order: no task is named "{name}". {did_you_mean(name, tasks)}'
+            elif self.team.until and (bundle := valid.get(name)):
+                repos.add(str(bundle.local_repo or bundle.task.repo))
+                if bundle.task.archive:
+                    yield index, f'team: "{name}" starts from an archive, which has no commits.'
+                elif len(repos) > 1:
+                    yield index, f'team: "{name}" is from another repository than the first task.'
+                    return
+
+
+# ~ `suite.yaml`.
 class SuiteWorkspace(WorkspaceKeys):
     """What the suite's own tasks have in common. Imported tasks never get it."""
 

@@ -1,27 +1,140 @@
 """`task.yaml`."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from runner.records.bundle_paths import BundleFile, BundleFolder
-from runner.records.days import FirstDay
-from runner.records.facts import Facts
 from runner.records.fields import (
     AnyCase,
     Authored,
     Commit,
     EvalType,
+    FirstDay,
     InnerPath,
     Label,
     Name,
     OneOrMany,
     Text,
     Texts,
+    Variable,
+    hex_digits,
 )
-from runner.records.patterns import path_patterns
-from runner.records.source import Repository, WorkspaceKeys
+from runner.records.paths import BundleFile, BundleFolder, path_patterns
 
+
+# ~ Where a task's code comes from, and what must be on the machine to work on it.
+def split_requirement(requirement: str) -> tuple[str, SpecifierSet]:
+    """`node>=20` gives the program and the versions that will do."""
+    match = re.fullmatch(r"(\w[\w.+-]*)\s*([<>=!~].*)?", requirement.strip())
+    if not match:
+        raise InvalidSpecifier(requirement)
+    return match[1], SpecifierSet(match[2] or "")
+
+
+def _requirement(text: str) -> str:
+    try:
+        split_requirement(text)
+    except InvalidSpecifier:
+        raise ValueError(f'"{text}" must be a program, as in "git" or "node>=20"') from None
+    return text
+
+
+def _repository(text: str) -> str:
+    if text.startswith("-"):
+        raise ValueError("must be a git URL or a path")
+    if re.match(r"https?://[^/@]+:[^/@]+@", text):
+        raise ValueError("holds a password or token: leave logins to git's credential helper")
+    return text
+
+
+def _image(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,400}", text):
+        raise ValueError(f'"{text}" must be the name of an image, as in "python:3.12"')
+    return text
+
+
+Repository = Annotated[Text, AfterValidator(_repository)]
+
+
+class Archive(Authored):
+    """A published release to start from."""
+
+    registry: Annotated[Literal["pypi", "npm"], AnyCase]
+    name: str = Field(pattern=r"^(@[\w.-]+/)?\w[\w.-]*$")
+    version: str = Field(pattern=r"^\d[\w.+!-]*$")
+    sha256: Annotated[str, hex_digits(64)]
+
+
+class WorkspaceKeys(Authored):
+    """The keys that a task sets itself, or that its suite sets for it."""
+
+    commit: Commit | None = None
+    """The commit to start from, all 40 digits."""
+    archive: Archive | None = None
+    """Start from this release instead of a clone."""
+    container: Annotated[str, AfterValidator(_image)] | None = None
+    """An image, in which podman or Docker runs setup, baseline, agent and checks."""
+    requires: Annotated[list[Annotated[str, AfterValidator(_requirement)]], OneOrMany] = []
+    """Programs that must be on PATH, each with an optional version range: `node>=20`."""
+    setup: Texts = []
+    """Commands that prepare the workspace. They have the network, and no bubblewrap."""
+    environment_path: Annotated[list[InnerPath], OneOrMany] = []
+    """Folders of the workspace to put before PATH."""
+    environment: dict[Variable, str] = {}
+    """Variables for setup, baseline, agent and checks. `{workspace}` and `{tmp}` are replaced."""
+
+
+# ~ `facts` in `task.yaml`: what a prompt leaves out, for an agent to ask about.
+def require_distinct(names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f'"{repeated[0]}" is there twice')
+
+
+def _expression(text: str) -> str:
+    try:
+        pattern = re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f'"{text[:200]}" is no regular expression ({error})') from None
+    if pattern.search(""):
+        raise ValueError(f'"{text[:200]}" matches every question')
+    return text
+
+
+class Fact(Authored):
+    id: Name
+    match: Annotated[
+        list[Annotated[Text, AfterValidator(_expression)]], Field(min_length=1), OneOrMany
+    ]
+    """Regular expressions. A question draws the fact if any is found in it, in any letter case."""
+    reply: Text
+    needed: bool = True
+    """Whether the checks depend on it."""
+    example: Text | None = None
+    """A question that must draw it. A rehearsal asks it."""
+
+    def is_drawn_by(self, question: str) -> bool:
+        return any(re.search(pattern, question, re.IGNORECASE) for pattern in self.match)
+
+    @model_validator(mode="after")
+    def _draws_its_example(self) -> Self:
+        if self.example and not self.is_drawn_by(self.example):
+            raise ValueError(f'the example of "{self.id}" does not match its "match"')
+        return self
+
+
+def _distinct(facts: list[Fact]) -> list[Fact]:
+    require_distinct(fact.id for fact in facts)
+    return facts
+
+
+Facts = Annotated[list[Fact], Field(max_length=100), OneOrMany, AfterValidator(_distinct)]
+
+
+# ~ `task.yaml`.
 Category = Literal["bugfix", "feature", "refactor", "tests", "setup", "ui"]
 Seconds = Annotated[int, Field(gt=0, le=7 * 24 * 3600)]
 

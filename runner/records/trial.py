@@ -1,15 +1,129 @@
-"""`result.json`."""
+"""Arithmetic on token counts that may be unknown."""
 
 import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import reduce
 from typing import Literal
 
-from pydantic import AwareDatetime, Field, NonNegativeFloat, NonNegativeInt
+from pydantic import AwareDatetime, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from runner.records.conversation import Conversation, SequenceStep
-from runner.records.fields import EvalType, Name, Reason, Stored
-from runner.records.grading import Grading
+from runner.records.fields import EvalType, InnerPath, Name, Reason, Stored
+from runner.records.outcomes import Ending, Grading
 
+# ~ What a trial of several turns adds to `result.json`.
+MEMORY = "memory.txt"
+
+
+class Turn(Stored):
+    """One start of the agent CLI."""
+
+    resumed: bool = False
+    """The CLI went on with its conversation. Otherwise it was given the exchange so far."""
+    ending: Ending = "finished"
+    duration_s: NonNegativeFloat | None = None
+    cost_usd: NonNegativeFloat | None = None
+
+
+class Question(Stored):
+    turn: PositiveInt
+    text: str
+    facts: list[Name] = []
+    """Those that it drew, by the task's rules."""
+    before_editing: bool
+    """No file had been changed when the turn ended."""
+    answered: bool
+    """False if no turn was left."""
+
+
+class ConventionResult(Stored):
+    id: Name
+    kept: bool
+    comment: str | None = None
+    """If it was broken."""
+    announced: bool = False
+    """A message opening this round brought it in, or changed it."""
+    log: InnerPath | None = None
+
+
+class Landed(Stored):
+    """One of the repository's commits, replayed as a teammate's."""
+
+    commit: str
+    subject: str
+
+
+class PassedOver(Stored):
+    """One that was not replayed."""
+
+    commit: str
+    why: Literal["holds_a_fix", "does_not_apply", "solves_the_task", "breaks_the_checks"]
+
+
+class Branch(Stored):
+    """How the agent's work stood to the team's in one round."""
+
+    landed: list[Landed] = []
+    """Before the round."""
+    passed_over: list[PassedOver] = []
+    proven: bool = True
+    """False if the reference conflicts with the team's work, so nothing shows a pass possible."""
+    conflicts: list[str] = []
+    """Files in which those commits conflicted with the agent's change of the round before."""
+    unresolved: list[str] = []
+    """Files that were still in conflict at the review."""
+    up_to_date: bool
+
+
+class Round(Stored):
+    """One review."""
+
+    turn: PositiveInt
+    messages: list[int] = []
+    """The team's messages that opened it, by their index in `suite.yaml`."""
+    said: list[str] = []
+    """Their words."""
+    checks_passed: bool
+    conventions: list[ConventionResult] = []
+    branch: Branch | None = None
+    approved: bool
+    comments: list[str] = []
+    delivered: bool = False
+    """The agent was sent the comments. After the last round it is not."""
+    diff: InnerPath | None = None
+    """The change as it was reviewed."""
+
+
+class SequenceStep(Stored):
+    suite: Name
+    """The one that defines the sequence."""
+    run: Name
+    """Shared by the steps of one pass through the sequence."""
+    fingerprint: str
+    order: list[Name]
+    position: PositiveInt
+    memory: bool
+    rounds: list[Round] = []
+    """A turn that was cut short has none."""
+
+    @property
+    def approved(self) -> bool:
+        return bool(self.rounds) and self.rounds[-1].approved
+
+    @property
+    def first_pass(self) -> bool:
+        return bool(self.rounds) and self.rounds[0].approved
+
+
+class Conversation(Stored):
+    turns: list[Turn] = []
+    needed_facts: list[Name] = []
+    questions: list[Question] = []
+    step: SequenceStep | None = None
+
+
+# ~ `result.json`.
 Kind = Literal["agent", "reference", "control", "rehearsal", "step"]
 SandboxKind = Literal["bubblewrap", "container", "none"]
 LOCAL = "local"
@@ -168,3 +282,57 @@ class Trial(Grading):
     def when(self) -> tuple[float, str]:
         """A key that sorts trials from oldest to newest."""
         return (self.started_at.timestamp() if self.started_at else 0.0, self.id)
+
+
+# ~ What of a machine can change a verdict. A verification holds only where these are the same.
+@dataclass(frozen=True)
+class Conditions:
+    platform: str | None
+    sandbox: SandboxKind | None
+    programs: dict[str, str | None]
+    container: Container | None
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Conditions":
+        return cls(trial.platform, trial.sandbox, trial.programs, trial.container)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        image = self.container and self.container.id
+        return (self.platform, self.sandbox, image, *sorted(self.programs.items()))
+
+    def __str__(self) -> str:
+        around = f"image {self.container.id[:19]}" if self.container else f"sandbox {self.sandbox}"
+        programs = (f"{name} {version or ''}".strip() for name, version in self.programs.items())
+        return ", ".join([str(self.platform), around, *programs])
+
+
+# ~ Arithmetic on token counts that may be unknown.
+TOKEN_FIELDS = ("input", "cache_read", "cache_write", "output")
+
+
+def sum_known(*counts: int | None) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def usage_from_whole_prompt(
+    prompt: int | None, cache_read: int | None, cache_write: int | None, output: int | None
+) -> Usage:
+    """For an API whose count of prompt tokens includes the cached ones."""
+    fresh = None if prompt is None else max(0, prompt - (cache_read or 0) - (cache_write or 0))
+    return Usage(input=fresh, cache_read=cache_read, cache_write=cache_write, output=output)
+
+
+def add_usage(first: Usage, second: Usage) -> Usage:
+    sums = {name: sum_known(getattr(first, name), getattr(second, name)) for name in TOKEN_FIELDS}
+    return Usage.model_validate(sums)
+
+
+def sum_usage(usages: Iterable[Usage]) -> Usage:
+    return reduce(add_usage, usages, Usage())
+
+
+def with_reported_cost(usage: Usage, cost: float | None) -> Usage:
+    """CLIs report 0 for a model that they have no price for, which means unknown."""
+    return usage.model_copy(update={"cost_usd": cost, "cost_source": "reported"}) if cost else usage

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from runner.records.bundle import Bundle
-from runner.records.conditions import Conditions
+from runner.records.bundles import Bundle
 from runner.records.stored import StoredTrial
+from runner.records.trial import Conditions
 
 
 @dataclass(frozen=True)

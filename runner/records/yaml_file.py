@@ -1,13 +1,16 @@
-"""Reads YAML, remembering the line of every key so that errors can point at it."""
+"""Checks a YAML document against a model, and words each fault for the person who wrote it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
-from runner.records.errors import BadInput, Problem
+from runner.records.errors import BadInput, Problem, did_you_mean
 
+# ~ Reads YAML, remembering the line of every key so that errors can point at it.
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 50_000
@@ -16,7 +19,7 @@ Location = tuple[str | int, ...]
 
 
 @dataclass
-class Document:
+class YamlDocument:
     """Scalars stay text, so `version: 8.10` keeps its zero; the models convert them."""
 
     file: str
@@ -31,7 +34,7 @@ class Document:
         return Problem(self.file, message, self.lines.get(location, self.first_line), fix)
 
 
-def read_yaml(path: Path, shown_as: str) -> Document:
+def read_yaml(path: Path, shown_as: str) -> YamlDocument:
     try:
         with path.open("rb") as file:
             return parse_yaml(file.read(MAX_BYTES + 1), shown_as)
@@ -39,11 +42,11 @@ def read_yaml(path: Path, shown_as: str) -> Document:
         raise _unreadable(shown_as, f"cannot be read: {error.strerror}.", None) from error
 
 
-def parse_yaml(content: bytes, file: str, first_line: int = 1) -> Document:
+def parse_yaml(content: bytes, file: str, first_line: int = 1) -> YamlDocument:
     """Raises BadInput if there is no mapping to check. Lesser faults go in `problems`."""
     if len(content) > MAX_BYTES:
         raise _unreadable(file, "is larger than the limit of 1 MiB.", first_line)
-    document = Document(file, first_line=first_line)
+    document = YamlDocument(file, first_line=first_line)
     try:
         _refuse_deep_nesting(content, document)
         root = yaml.compose(content, yaml.CSafeLoader)
@@ -64,7 +67,7 @@ def _unreadable(file: str, message: str, line: int | None) -> BadInput:
     return BadInput(problems=[Problem(file, message, line)])
 
 
-def _refuse_deep_nesting(content: bytes, document: Document) -> None:
+def _refuse_deep_nesting(content: bytes, document: YamlDocument) -> None:
     depth = 0
     for event in yaml.parse(content, yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)
@@ -74,7 +77,7 @@ def _refuse_deep_nesting(content: bytes, document: Document) -> None:
             raise _unreadable(document.file, f"nests deeper than {MAX_DEPTH} levels.", line)
 
 
-def _convert(node: yaml.Node, location: Location, document: Document) -> Any:
+def _convert(node: yaml.Node, location: Location, document: YamlDocument) -> Any:
     line = document.first_line + node.start_mark.line
     document.lines.setdefault(location, line)
     if len(document.lines) > MAX_VALUES or len(location) > MAX_DEPTH:
@@ -90,7 +93,7 @@ def _convert(node: yaml.Node, location: Location, document: Document) -> Any:
     return None if _is_null(node) else node.value
 
 
-def _convert_mapping(node: yaml.Node, location: Location, document: Document) -> dict[str, Any]:
+def _convert_mapping(node: yaml.Node, location: Location, document: YamlDocument) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key_node, value_node in node.value:
         line = document.first_line + key_node.start_mark.line
@@ -110,3 +113,54 @@ def _convert_mapping(node: yaml.Node, location: Location, document: Document) ->
 
 def _is_null(node: yaml.Node) -> bool:
     return bool(node.tag == "tag:yaml.org,2002:null")
+
+
+# ~ Checks a YAML document against a model, and words each fault for the person who wrote it.
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(model: type[Model], document: YamlDocument, context: Any = None) -> Model:
+    """Raises BadInput with every problem of the document, in the order of its lines."""
+    problems = list(document.problems)
+    try:
+        checked = model.model_validate(document.data, context=context)
+        if not problems:
+            return checked
+    except ValidationError as error:
+        problems += [_describe(details, model, document) for details in error.errors()]
+    raise BadInput(problems=sorted(problems, key=lambda problem: problem.line or 0))
+
+
+def _describe(error: ErrorDetails, model: type[BaseModel], document: YamlDocument) -> Problem:
+    location = tuple(part for part in error["loc"] if part != "[key]")
+    keys = [part for part in location if isinstance(part, str)]
+    name, given, fix = ".".join(keys), error["input"], None
+    match error["type"]:
+        case "extra_forbidden":
+            message = f'unknown key "{keys[-1]}".'
+            fix = did_you_mean(keys[-1], _keys_at(model, location[:-1]))
+        case "missing":
+            message = f'missing key "{name}".'
+        case "literal_error":
+            message = f'{name}: "{given}" is not one of {error["ctx"]["expected"]}.'
+        case "string_type" if isinstance(given, dict):
+            message, fix = f"{name}: must be text.", 'Put it in quotes if it holds ": " or "{".'
+        case "model_type" | "dict_type":
+            message = f'{name}: must hold "key: value" pairs.'
+        case _:
+            cause = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            message = f"{name}: {cause}." if name else f"{cause}."
+    return document.problem(location, message, fix)
+
+
+def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
+    for part in location:
+        if isinstance(part, str) and part in model.model_fields:
+            model = _model_within(model.model_fields[part].annotation) or model
+    return list(model.model_fields)
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_within, get_args(annotation))), None)

@@ -1,17 +1,35 @@
-"""Which steps are still wanted. It follows from the records and the saved memories."""
+"""`run --sequence`, step by step: verify, rehearse, one step alone, then the rest."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
-from runner.batch.plan import Assignment, Plan
-from runner.records.catalog import Catalog
+from runner.batch import (
+    Batch,
+    Limits,
+    Scheduler,
+    our_turn,
+    preflight,
+    require_login,
+    require_references,
+)
+from runner.context import Progress
+from runner.harnesses.protocol import Rehearsable
+from runner.plan import Assignment, Plan
+from runner.process import job_threads
+from runner.records.bundles import Catalog
+from runner.records.errors import CannotRun, Problem
 from runner.records.sequence_runs import SequenceRun, sequence_runs
-from runner.records.stored import StoredTrial
+from runner.records.store import load_runs, why_not_passed
+from runner.records.stored import REPORT, StoredTrial
+from runner.records.text import counted
 from runner.records.trial import Kind, new_id
-from runner.sequences.memory import is_saved
-from runner.sequences.step import Course, Due
+from runner.sequences.step import Course, Due, is_saved, run_step
+from runner.sequences.team import open_replay
+from runner.verify import ensure_verified
 
 
+# ~ Which steps are still wanted. It follows from the records and the saved memories.
 @dataclass(eq=False)
 class Pass:
     run: str = field(default_factory=new_id)
@@ -101,7 +119,9 @@ class SequencePlan(Plan):
 
     def _can_resume(self, run: SequenceRun) -> bool:
         needs_memory = run.about.memory and run.steps
-        return not needs_memory or is_saved(self._course.bench.lab, run.about.run, run.steps[-1].id)
+        return not needs_memory or is_saved(
+            self._course.context.lab, run.about.run, run.steps[-1].id
+        )
 
     def _is_whole_rehearsal(self, run: SequenceRun) -> bool:
         return run.standing(self._catalog) == "fair" and all(map(rehearsed_well, run.steps))
@@ -112,3 +132,78 @@ def rehearsed_well(trial: StoredTrial) -> bool:
     rounds = trial.result.step.rounds if trial.result.step else []
     unproven = any(each.branch and not each.branch.proven for each in rounds)
     return trial.outcome == "passed" or (trial.outcome == "failed" and unproven)
+
+
+# ~ `run --sequence`, step by step: verify, rehearse, one step alone, then the rest.
+def run_sequence(
+    course: Course,
+    assignments: Sequence[Assignment],
+    catalog: Catalog,
+    adding: bool,
+    limits: Limits,
+    progress: Progress,
+) -> Batch:
+    context, first = course.context, assignments[0]
+    harness = first.agent.harness
+    target = f"{harness.name} {first.configuration} sequence {course.suite} {course.memory}"
+    with our_turn(context.lab, [target], progress):
+        earlier = load_runs(context.lab).checked()
+        if not SequencePlan(course, assignments, catalog, earlier, adding).steps_wanted:
+            return Batch()
+        require_login(harness)
+        with _ready(course, assignments, earlier, progress, limits.jobs) as course:
+            plan = SequencePlan(course, assignments, catalog, earlier, adding)
+            if plan.lost:
+                lost = counted(len(plan.lost), "unfinished sequence")
+                progress.note(f"{lost} cannot be resumed: the memory is not in .evallab/memory.")
+            if isinstance(harness.adapter, Rehearsable):
+                if plan.rehearsed or not all(a.bundle.reference for a in assignments):
+                    preflight(context, first)
+                else:
+                    _rehearse(course, assignments, progress)
+            progress.stage("run", plan.steps_wanted)
+            with job_threads(limits.jobs) as threads:
+                return Scheduler(
+                    plan, limits, lambda taken: threads.submit(run_step, plan.due(taken)), progress
+                ).run()
+
+
+def rehearse_sequence(
+    course: Course, assignments: Sequence[Assignment], progress: Progress, jobs: int
+) -> Batch:
+    require_references(assignments)
+    earlier = load_runs(course.context.lab).checked()
+    with _ready(course, assignments, earlier, progress, jobs) as ready:
+        return Batch(_rehearse(ready, assignments, progress))
+
+
+@contextmanager
+def _ready(
+    course: Course,
+    assignments: Sequence[Assignment],
+    earlier: Sequence[StoredTrial],
+    progress: Progress,
+    jobs: int,
+) -> Iterator[Course]:
+    """With its tasks verified, and its team's history at hand."""
+    bundles = [assignment.bundle for assignment in assignments]
+    with open_replay(course.context, course.suite, course.keys.team, bundles) as replay:
+        ensure_verified(course.context, bundles, earlier, progress, jobs)
+        yield replace(course, replay=replay)
+
+
+def _rehearse(
+    course: Course, assignments: Sequence[Assignment], progress: Progress
+) -> list[StoredTrial]:
+    course, run = replace(course, rehearsal=True), new_id()
+    steps: list[StoredTrial] = []
+    progress.stage("rehearse", len(assignments))
+    for each in assignments:
+        progress.started(each.bundle.id)
+        steps.append(trial := run_step(Due(course, run, tuple(steps), each.bundle, each.agent)))
+        progress.finished(trial)
+        if not rehearsed_well(trial):
+            cause = "\n".join([f"{why_not_passed(trial.result)}.", *trial.result.errors])
+            problem = Problem(course.context.lab.relative(trial.folder / REPORT), cause)
+            raise CannotRun("The rehearsal failed, so a paid sequence would be unfair.", [problem])
+    return steps

@@ -4,9 +4,45 @@ import os
 import shutil
 import stat
 import subprocess
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
+from runner.records.errors import CannotRun
+
+
+# ~ The folders that the runner uses outside a lab.
+def cache_root() -> Path:
+    root = Path(os.environ.get("EVALLAB_CACHE") or user_cache_path("evallab")).resolve()
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return root
+
+
+def cache_folder(name: str) -> Path:
+    folder = cache_root() / name
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def work_root() -> Path:
+    """Not under the home, where tools that look upwards would find the user's own settings.
+
+    Its name is fixed because a prepared workspace only works at the path where it was made.
+    """
+    root = Path(tempfile.gettempdir()).resolve() / f"evallab-{os.getuid()}"
+    root.mkdir(mode=0o700, exist_ok=True)
+    if root.is_symlink() or root.stat().st_uid != os.getuid():
+        raise CannotRun(f"{root} belongs to someone else. Set TMPDIR to a folder of your own.")
+    return root
+
+
+def kept_workspaces() -> Path:
+    return work_root() / "kept"
+
+
+# ~ File operations on a tree that someone else has had their way with. None follows a link.
 _PLAIN_FOLDER = stat.S_IFDIR | 0o755
 Descend = Callable[[str], bool]
 
@@ -63,7 +99,7 @@ def remove(path: Path) -> None:
             raise
 
 
-def empty(folder: Path) -> None:
+def empty_folder(folder: Path) -> None:
     """A plain folder is kept, since removing one can take longer than a trivial trial."""
     try:
         if folder.lstat().st_mode == _PLAIN_FOLDER:
@@ -82,7 +118,7 @@ def clear_way(root: Path, name: str) -> Path:
     for part in Path(name).parent.parts:
         path /= part
         if path.is_symlink() or not path.is_dir():
-            empty(path)
+            empty_folder(path)
     remove(root / name)
     return root / name
 

@@ -1,17 +1,134 @@
-"""A workspace's files as they were at one moment, with a record of what they are."""
+"""The diff of a workspace, taken with the snapshot's git directory, which no agent can reach."""
 
 import json
 import os
+import re
+import shutil
 import stat
+import subprocess
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from pathspec import GitIgnoreSpec
 from pydantic import BaseModel
 
-from runner.workspace.files import copy_entry, empty, walk
+from runner.records.patches import parse_patch
+from runner.workspace.files import clear_way, copy_entry, empty_folder, is_content, remove, walk
+from runner.workspace.git import GitFailed, git, nul_separated
 
+# ~ Keeps a folder equal to a snapshot, copying only what has been touched since the last time.
+Stamp = tuple[int, ...]
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    """A program can put a file's size and modification time back, but not its change time."""
+    if stat.S_ISDIR(status.st_mode):
+        return (status.st_mode,)
+    return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+def _is_as_a_copy(status: os.stat_result) -> bool:
+    """Some installers link files to the user's own cache, which no agent may then edit."""
+    return status.st_uid == os.getuid() and (status.st_nlink == 1 or stat.S_ISDIR(status.st_mode))
+
+
+class Mirror:
+    def __init__(self, snapshot: Path, root: Path) -> None:
+        self.snapshot, self.root = snapshot, root
+        self._stamps: dict[str, Stamp] = {}
+        """Of each path of the snapshot as it was last put in `root`, folders first."""
+        self.parked = snapshot.with_suffix(".parked")
+        self._parked_stamps = snapshot.with_suffix(".stamps")
+
+    def restore(self) -> None:
+        if not self._stamps or not self.stands:
+            self._copy_all()
+        self.root.chmod(0o755)
+        intact: set[str] = set()
+        for name, status in walk(self.root, descend=intact.__contains__):
+            if self._stamps.get(name) == _stamp(status):
+                intact.add(name)
+            else:
+                remove(self.root / name)
+        missing = [name for name in self._stamps if name not in intact]
+        for name in missing:
+            self._stamps[name] = _stamp(self._copy(name))
+        if missing:
+            self._wait_for_the_clock()
+
+    def adopt(self) -> None:
+        """For when one of the two has just been copied from the other."""
+        self._stamps = {
+            name: _stamp(status) if _is_as_a_copy(status) else ()
+            for name, status in walk(self.root)
+            if is_content(status) or stat.S_ISDIR(status.st_mode)
+        }
+        self._wait_for_the_clock()
+
+    def park(self) -> None:
+        """Moves `root` beside the snapshot, so that the next command need not copy it all again."""
+        if self.stands and self.root.stat().st_dev == self.snapshot.stat().st_dev:
+            self.restore()
+            remove(self.parked)
+            self._parked_stamps.write_text(json.dumps(self._stamps))
+            with suppress(OSError):  # Two mounts of one disk.
+                self.root.rename(self.parked)
+
+    def unpark(self) -> None:
+        with suppress(OSError, ValueError):
+            stamps = json.loads(self._parked_stamps.read_text())
+            remove(self.root)
+            self.parked.rename(self.root)
+            self._stamps = {name: tuple(stamp) for name, stamp in stamps.items()}
+
+    @property
+    def stands(self) -> bool:
+        return self.root.is_dir() and not self.root.is_symlink()
+
+    def is_untouched(self, name: str, status: os.stat_result) -> bool:
+        return self._stamps.get(name) == _stamp(status)
+
+    def put_back(self, name: str) -> None:
+        """One path as the snapshot has it, or lacks it."""
+        if name in self._stamps and not stat.S_ISDIR(self._stamps[name][0]):
+            clear_way(self.root, name)
+            self._copy(name)
+        elif (path := self.root / name).parent.resolve() == path.parent and (
+            path.is_symlink() or path.is_file()
+        ):
+            path.unlink()
+
+    def _copy_all(self) -> None:
+        """cp is quicker, holds up no other job's thread, and shares blocks where the disk can."""
+        empty_folder(self.root)
+        argv = ["/bin/cp", "-pPR", f"{self.snapshot}/.", str(self.root)]
+        if Path(argv[0]).exists() and not subprocess.run(argv, capture_output=True).returncode:
+            self.adopt()
+        else:  # File by file then, which also raises an error that names the cause.
+            self._stamps = {name: () for name, _ in walk(self.snapshot)}
+
+    def _copy(self, name: str) -> os.stat_result:
+        source, target = f"{self.snapshot}/{name}", f"{self.root}/{name}"
+        copy_entry(source, target, os.lstat(source))
+        return os.lstat(target)
+
+    def _wait_for_the_clock(self) -> None:
+        """File times advance in ticks: a change within this tick would keep its stamp."""
+        first = None
+        while True:
+            os.utime(self.root)
+            now = self.root.stat().st_ctime_ns
+            if now != (first := first or now):
+                return
+            time.sleep(0.0005)
+
+
+# ~ A workspace's files as they were at one moment, with a record of what they are.
 Record = TypeVar("Record", bound=BaseModel)
 
 
@@ -29,7 +146,7 @@ class Snapshot:
         return model.model_validate(json.loads(self._record.read_text()))
 
     def save(self, root: Path, record: BaseModel) -> None:
-        empty(self.folder)
+        empty_folder(self.folder)
         size = 0
         for name, status in walk(root):
             copy_entry(f"{root}/{name}", f"{self.folder}/{name}", status)
@@ -40,7 +157,7 @@ class Snapshot:
     def link_from(self, other: "Snapshot") -> bool:
         """Shares another's files. False if it was removed meanwhile, or the disk has no links."""
         with suppress(OSError), other._record.open() as record:
-            empty(self.folder)
+            empty_folder(self.folder)
             for name, status in walk(other.folder):
                 source, target = f"{other.folder}/{name}", f"{self.folder}/{name}"
                 if stat.S_ISREG(status.st_mode):
@@ -60,3 +177,180 @@ class Snapshot:
         self.folder.with_suffix(".size").write_text(size)
         (draft := self.folder.with_suffix(".draft")).write_text(record)
         draft.replace(self._record)
+
+
+# ~ Which files of a workspace are the project's, and so belong in a diff.
+CACHES = [
+    *("__pycache__/", "*.py[co]", "*.egg-info/", ".venv/", ".tox/", ".nox/", ".hypothesis/"),
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".coverage", ".coverage.*"),
+    *("node_modules/", ".nyc_output/", ".eslintcache", ".sass-cache/", ".DS_Store"),
+]
+_CACHES = GitIgnoreSpec.from_lines(CACHES)
+
+
+class ProjectFiles(BaseModel):
+    files: set[str]
+    """Those in the workspace's one commit. They count whatever the patterns say."""
+    gitignores: dict[str, list[str]]
+    """The lines of the source's own, by folder. What an agent adds to them changes nothing."""
+    made_folders: list[str] = []
+    """By setup or the baseline."""
+
+    @classmethod
+    def of_source(cls, root: Path) -> "ProjectFiles":
+        files = {name for name, status in walk(root) if is_content(status)}
+        gitignores = {
+            name.removesuffix(".gitignore"): _lines(root / name)
+            for name in files
+            if Path(name).name == ".gitignore" and not (root / name).is_symlink()
+        }
+        return cls(files=files, gitignores=gitignores)
+
+    def after_setup(self, root: Path, source_folders: set[str]) -> "ProjectFiles":
+        listing = walk(root, descend=source_folders.__contains__)
+        new = (name for name, status in listing if name not in source_folders)
+        made = sorted(name for name in new if (root / name).is_dir() and name not in self.files)
+        wider = ProjectFiles(files=self.files, gitignores=self.gitignores, made_folders=made)
+        files = {name for name, _ in wider.present(root)}
+        return ProjectFiles(files=files, gitignores=self.gitignores, made_folders=made)
+
+    def present(self, root: Path) -> Iterator[tuple[str, os.stat_result]]:
+        """The files under `root` that count, old and new."""
+        ignored_folders: set[str] = set()
+
+        def counts(name: str, suffix: str) -> bool:
+            return name.rpartition("/")[0] not in ignored_folders and not self._ignores(
+                name, suffix
+            )
+
+        def descend(name: str) -> bool:
+            if not counts(name, "/"):
+                ignored_folders.add(name)
+            return name in self._folders or name not in ignored_folders
+
+        for name, status in walk(root, descend):
+            if is_content(status) and (name in self.files or counts(name, "")):
+                yield name, status
+
+    @property
+    def exclude_file(self) -> str:
+        """The same for the agent's own `git status`."""
+        made = ["/" + re.sub(r"([][*?\\ ])", r"\\\1", name) for name in self.made_folders]
+        return "".join(f"{line}\n" for line in [*CACHES, *made])
+
+    def _ignores(self, name: str, suffix: str) -> bool:
+        if name.rpartition("/")[2].lower() == ".git" or name in self.made_folders:
+            return True
+        for folder, patterns in self._deepest_first:
+            if name.startswith(folder):
+                verdict = patterns.check_file(name.removeprefix(folder) + suffix).include
+                if verdict is not None:
+                    return verdict
+        return _CACHES.match_file(name + suffix)
+
+    @cached_property
+    def _deepest_first(self) -> list[tuple[str, GitIgnoreSpec]]:
+        folders = sorted(self.gitignores, key=len, reverse=True)
+        return [(folder, GitIgnoreSpec.from_lines(self.gitignores[folder])) for folder in folders]
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {str(folder) for name in self.files for folder in Path(name).parents}
+
+
+def _lines(gitignore: Path) -> list[str]:
+    return list(filter(_is_pattern, gitignore.read_text("utf-8-sig", "replace").splitlines()))
+
+
+def _is_pattern(line: str) -> bool:
+    """Git passes over a malformed line, where pathspec would refuse the file."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
+
+
+# ~ The diff of a workspace, taken with the snapshot's git directory, which no agent can reach.
+MAX_CHANGED_FILES = 10_000
+MAX_CHANGED_BYTES = 32 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Change:
+    patch: bytes = b""
+    files: list[str] = field(default_factory=list)
+    """A renamed file is here under both its names."""
+    lines_added: int = 0
+    lines_deleted: int = 0
+    unusable: str | None = None
+    """Why there is no patch to grade."""
+
+    @classmethod
+    def of(cls, patch: bytes) -> "Change":
+        """Makes the change that a diff describes."""
+        parsed = parse_patch(patch)
+        return cls(patch, parsed.changed_files, parsed.lines_added, parsed.lines_deleted)
+
+
+def capture_change(
+    mirror: Mirror, contents: ProjectFiles, is_output: Callable[[str], bool], scratch: Path
+) -> Change:
+    try:
+        present = dict(contents.present(mirror.root)) if mirror.stands else {}
+    except OSError as error:
+        return Change(unusable=f"the workspace cannot be read: {error.strerror}")
+    touched = {
+        name: status
+        for name, status in present.items()
+        if not mirror.is_untouched(name, status) and not is_output(name)
+    }
+    gone = [name for name in contents.files - present.keys() if not is_output(name)]
+    if not touched and not gone:
+        return Change()
+    if len(touched.keys() - contents.files) > MAX_CHANGED_FILES:
+        return Change(unusable=f"it adds more than the limit of {MAX_CHANGED_FILES:,} files")
+    if sum(_growth(mirror, name, status) for name, status in touched.items()) > MAX_CHANGED_BYTES:
+        return Change(unusable="it adds more than the limit of 32 MiB")
+    for name, status in touched.items():
+        if stat.S_ISREG(status.st_mode) and not status.st_mode & stat.S_IRUSR:
+            (mirror.root / name).chmod(status.st_mode | stat.S_IRUSR)
+    try:
+        return Change.of(_git_diff(mirror, list(touched), gone, scratch))
+    except GitFailed as error:
+        if "No space left" in str(error):
+            raise
+        return Change(unusable=f"git cannot record it: {error}")
+
+
+def apply_patch(mirror: Mirror, patch: bytes) -> None:
+    """Raises GitFailed, having changed nothing, if it does not fit."""
+    if patch.strip():
+        env = {"GIT_DIR": str(mirror.snapshot / ".git"), "GIT_WORK_TREE": "."}
+        git(mirror.root, "apply", "--whitespace=nowarn", "-", stdin=patch, env=env)
+
+
+def _growth(mirror: Mirror, name: str, status: os.stat_result) -> int:
+    before = mirror.snapshot / name
+    return max(0, status.st_size - (before.lstat().st_size if before.is_file() else 0))
+
+
+def _git_diff(mirror: Mirror, touched: list[str], gone: list[str], scratch: Path) -> bytes:
+    base = mirror.snapshot / ".git"
+    empty_folder(scratch)
+    shutil.copyfile(base / "index", scratch / "index")
+    env = {
+        "GIT_DIR": str(base),
+        "GIT_WORK_TREE": str(mirror.root if touched else scratch),
+        # Its own index and objects, so that the snapshot stays as it is.
+        "GIT_INDEX_FILE": str(scratch / "index"),
+        "GIT_OBJECT_DIRECTORY": str(scratch),
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{base}/objects"',
+    }
+    folder = Path(env["GIT_WORK_TREE"])
+    for names, flags in ((gone, ["--force-remove"]), (touched, ["--add", "--replace"])):
+        if names:
+            update = ["update-index", *flags, "-z", "--stdin"]
+            git(folder, *update, stdin=nul_separated(names), env=env)
+    options = ["--cached", "--patch", "--binary", "--find-renames"]
+    return git(folder, "diff-index", *options, "HEAD", "--", env=env)

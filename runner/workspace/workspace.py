@@ -1,24 +1,83 @@
-"""A prepared workspace, as actors and the grader use it."""
+"""A workspace that someone takes away to work in, and later hands back."""
 
-from dataclasses import dataclass
+import filecmp
+import logging
+import os
+import shlex
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-from runner.records.bundle import Bundle
-from runner.records.patterns import path_patterns
-from runner.workspace import diffs
-from runner.workspace.contents import Contents
-from runner.workspace.files import empty
-from runner.workspace.mirror import Mirror
-from runner.workspace.places import kept_workspaces
-from runner.workspace.shell import Shell
+from pydantic import BaseModel
+
+from runner.container import ContainerSandbox, find_image
+from runner.process import CappedLog, Command, Exit
+from runner.programs import BROWSER, required_programs
+from runner.records.bundles import Bundle
+from runner.records.errors import BadInput, CannotRun
+from runner.records.outcomes import Ending
+from runner.records.paths import path_patterns
+from runner.records.task import Task
+from runner.records.text import quoted
+from runner.sandbox import Sandbox, Unsandboxed
+from runner.workspace.files import clear_way, empty_folder, kept_workspaces, lay_over, remove, walk
+from runner.workspace.git import git, new_repository, nul_separated
+from runner.workspace.snapshots import Change, Mirror, ProjectFiles, apply_patch, capture_change
+from runner.workspace.sources import cached_archive, check_out, unpack
 
 
+# ~ The one environment in which a task's setup, baseline, agent and checks all run.
+@dataclass(frozen=True)
+class TaskShell:
+    task: Task
+    root: Path
+    tmp: Path
+    sandbox: Sandbox
+    online: bool = False
+    """Whatever the task says."""
+
+    def for_setup(self) -> "TaskShell":
+        """Setup is the task author's code, and needs the network and the user's package caches."""
+        sandbox = self.sandbox if self.task.container else Unsandboxed()
+        return replace(self, sandbox=sandbox, online=True)
+
+    @cached_property
+    def task_variables(self) -> dict[str, str]:
+        """What the task adds to the user's environment."""
+        variables = {
+            name: value.replace("{workspace}", str(self.root)).replace("{tmp}", str(self.tmp))
+            for name, value in self.task.environment.items()
+        }
+        folders = [str(self.root / folder) for folder in self.task.environment_path]
+        rest = variables.get("PATH") or self.sandbox.environment["PATH"]
+        if browser := required_programs(self.task).get(BROWSER):
+            variables["EVALLAB_CHROMIUM"] = browser.path
+        return variables | {"PATH": os.pathsep.join([*folders, rest])}
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        return self.sandbox.environment | {"TMPDIR": str(self.tmp)} | self.task_variables
+
+    def command(self, argv: list[str], timeout: float) -> Command:
+        writable, network = [self.root, self.tmp], self.online or self.task.network
+        return Command(
+            argv, self.root, self.environment, timeout, writable=writable, network=network
+        )
+
+    def run(self, line: str, timeout: float, log: Path) -> Exit:
+        with CappedLog(log) as output:
+            return self.sandbox.run(self.command(["/bin/sh", "-c", line], timeout), output)
+
+
+# ~ A prepared workspace, as actors and the grader use it.
 @dataclass(frozen=True)
 class Workspace:
     bundle: Bundle
-    shell: Shell
+    shell: TaskShell
     mirror: Mirror
-    contents: Contents
+    contents: ProjectFiles
 
     @property
     def root(self) -> Path:
@@ -38,7 +97,7 @@ class Workspace:
         """As setup and the baseline left it, with nothing that came after."""
         self.mirror.restore()
         for folder in (self.shell.tmp, self.home, self.private):
-            empty(folder)
+            empty_folder(folder)
 
     def keep(self, name: str) -> None:
         """Moves it aside to be looked at. The next reset makes a new one."""
@@ -47,9 +106,9 @@ class Workspace:
             self.root.rename(kept_workspaces() / name)
 
     def apply(self, patch: bytes) -> None:
-        diffs.apply(self.mirror, patch)
+        apply_patch(self.mirror, patch)
 
-    def change(self) -> diffs.Change:
+    def change(self) -> Change:
         checks = self.bundle.task.test
         junit = {Path(check.junit).as_posix() for check in checks if check.junit}
         artifacts = path_patterns(f"./{Path(p)}" for check in checks for p in check.artifacts)
@@ -57,4 +116,152 @@ class Workspace:
         def is_output(name: str) -> bool:
             return name in junit or (name not in self.contents.files and artifacts.match_file(name))
 
-        return diffs.capture(self.mirror, self.contents, is_output, self.private / "git")
+        return capture_change(self.mirror, self.contents, is_output, self.private / "git")
+
+
+# ~ From a task's source to a workspace that is ready for an agent.
+COMMAND_LIMIT_S = 3600
+# Python and make take a file for unchanged if an edit falls in the second of its unpacking.
+_LONG_AGO = (946_684_800, 946_684_800)
+
+log = logging.getLogger("evallab")
+
+
+class SetupFailed(CannotRun):
+    """Says which stage failed, with the command and the end of its output."""
+
+    def __init__(self, ending: Ending, message: str, output: bytes = b"") -> None:
+        super().__init__(f"{message}\n{quoted(output.decode(errors='replace'))}".strip())
+        self.ending, self.output = ending, output
+
+
+class CheckedOutSource(BaseModel):
+    """What was there before setup."""
+
+    contents: ProjectFiles
+    folders: set[str]
+
+
+def set_up(bundle: Bundle, shell: TaskShell, log_file: Path) -> CheckedOutSource:
+    """Fills the empty workspace."""
+    task, root = bundle.task, shell.root
+    try:
+        if task.archive:
+            unpack(cached_archive(task.archive), root)
+        elif task.commit:
+            check_out(bundle, task.commit, root)
+    except CannotRun as error:
+        raise SetupFailed("setup_failed", f"fetching the source failed: {error}") from error
+    names = [name for name, _ in walk(root)]
+    folders = {name for name in names if (root / name).is_dir()}
+    source = CheckedOutSource(contents=ProjectFiles.of_source(root), folders=folders)
+    lay_over(root, bundle.setup_files)
+    for name in [*names, *bundle.setup_files]:
+        os.utime(root / name, _LONG_AGO, follow_symlinks=False)
+    if task.setup or task.baseline:
+        _commit(root, source.contents)
+    _run_all("setup", task.setup, shell.for_setup(), log_file)
+    return source
+
+
+def finish_setup(
+    bundle: Bundle, shell: TaskShell, source: CheckedOutSource, log_file: Path
+) -> ProjectFiles:
+    """Runs the baseline, and commits the workspace as that leaves it."""
+    _run_all("baseline", bundle.task.baseline, shell, log_file)
+    remove(shell.root / ".git")
+    contents = source.contents.after_setup(shell.root, source.folders)
+    _commit(shell.root, contents)
+    return contents
+
+
+def _run_all(stage: str, lines: list[str], shell: TaskShell, log_file: Path) -> None:
+    for line in lines:
+        log.info("%s: %s: %s", shell.task.id, stage, line)
+        code = shell.run(line, COMMAND_LIMIT_S, log_file).code
+        if code != 0:
+            how = "ran for more than an hour" if code is None else f"exited with status {code}"
+            ending: Ending = "setup_failed" if stage == "setup" else "baseline_failed"
+            raise SetupFailed(ending, f"{stage} failed: `{line}` {how}.", log_file.read_bytes())
+
+
+def _commit(root: Path, contents: ProjectFiles) -> None:
+    """A new repository: one commit, and no remote, tag, reflog or shared object."""
+    new_repository(root)
+    (root / ".git/info/exclude").write_text(contents.exclude_file, errors="surrogateescape")
+    with (root / ".git/config").open("a") as config:
+        config.write("[user]\n\tname = agent\n\temail = agent@example.invalid\n")
+    names = nul_separated(sorted(contents.files))
+    # With this threshold the files go into one pack, which is quicker to restore than many.
+    git(
+        root, "-c", "core.bigFileThreshold=1", "update-index", "--add", "-z", "--stdin", stdin=names
+    )
+    quiet = ["-c", "core.logAllRefUpdates=false", "-c", "maintenance.auto=false"]
+    git(root, *quiet, "commit", "--quiet", "--allow-empty", "--message", "Start")
+
+
+# ~ A workspace that someone takes away to work in, and later hands back.
+NOTES = Path(".git/evallab")
+"""Inside `.git`, so that they are in no diff."""
+
+
+def prepare_at(bundle: Bundle, folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} is not empty. Name a new folder.")
+    image = bundle.task.container
+    sandbox = ContainerSandbox(find_image(image)) if image else Unsandboxed()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            shell, log = (
+                TaskShell(bundle.task, folder, Path(scratch), sandbox),
+                Path(scratch, "log"),
+            )
+            finish_setup(bundle, shell, set_up(bundle, shell, log), log)
+    except BaseException:
+        for entry in folder.iterdir():
+            remove(entry)
+        raise
+    write_notes(bundle, TaskShell(bundle.task, folder, folder / NOTES / "tmp", sandbox))
+
+
+def write_notes(bundle: Bundle, shell: TaskShell) -> None:
+    notes = shell.root / NOTES
+    notes.mkdir()
+    shell.tmp.mkdir(exist_ok=True)
+    (notes / "prompt.md").write_text(bundle.task.prompt, encoding="utf-8")
+    (notes / "fingerprint").write_text(bundle.task_fingerprint)
+    (notes / "activate").write_text(_activation(shell), encoding="utf-8")
+
+
+def _activation(shell: TaskShell) -> str:
+    """Gives a person's terminal the task's environment, or a shell in its container."""
+    if isinstance(shell.sandbox, ContainerSandbox):
+        return shell.sandbox.shell_line(shell.for_setup().command(["/bin/sh"], 0)) + "\n"
+    variables = shell.task_variables.items()
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables)
+
+
+def check_handed_back(bundle: Bundle, folder: Path) -> None:
+    mark = folder / NOTES / "fingerprint"
+    if not mark.is_file():
+        raise BadInput(f"{folder} was not made by `evallab task workspace`. Use --patch FILE.")
+    if mark.read_text() != bundle.task_fingerprint:
+        raise BadInput(f"{folder} was made for another task, or an earlier version of {bundle.id}.")
+
+
+def copy_changes(folder: Path, workspace: Workspace) -> None:
+    present = {name for name, _ in workspace.contents.present(folder)}
+    for name in workspace.contents.files - present:
+        remove(workspace.root / name)
+    for name in sorted(present):
+        theirs, ours = folder / name, workspace.root / name
+        if not _same(theirs, ours):
+            shutil.copy(theirs, clear_way(workspace.root, name), follow_symlinks=False)
+
+
+def _same(one: Path, other: Path) -> bool:
+    if one.is_symlink() or other.is_symlink() or not other.is_file():
+        return False
+    executable = os.access(one, os.X_OK), os.access(other, os.X_OK)
+    return executable[0] == executable[1] and filecmp.cmp(one, other, shallow=False)

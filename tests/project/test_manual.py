@@ -8,11 +8,10 @@ import pytest
 import typer.main
 
 from evallab.cli import app
-from runner.records.endings import RULES
+from runner.records.outcomes import ENDING_RULES
 from runner.records.suite import Suite
 from runner.records.task import Task
-from runner.records.validation import validate
-from runner.records.yaml_file import parse_yaml
+from runner.records.yaml_file import parse_yaml, validate
 from tests.project.manual import DOCS, blocks, follow
 from tests.support import CHECKOUT, FIX, commit
 
@@ -85,4 +84,4 @@ def test_every_command_key_and_ending_is_in_the_manual():
 
     assert not lacking("commands.md", [" ".join(name) for name, _ in commands()])
     assert not lacking("tasks.md", Task.model_fields)
-    assert not lacking("running.md", RULES)
+    assert not lacking("running.md", ENDING_RULES)

@@ -5,7 +5,7 @@ import shlex
 
 from runner.harnesses.codex import Codex
 from runner.harnesses.protocol import Step
-from tests.harnesses.provider import Provider, make_certificates
+from tests.runner.harnesses.provider import Provider, make_certificates
 from tests.support import commit, need, write_files
 
 STARTER = "click-nested-completion"

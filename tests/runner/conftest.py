@@ -1,6 +1,11 @@
+import shutil
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from tests.runner.helpers import add_pytest_task
+from tests.runner.images import Podman
 from tests.support import ScratchLab, need
 
 
@@ -19,3 +24,14 @@ def either_sandbox(request, lab):
     else:
         need("bwrap")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def podman():
+    # Not under pytest's folder, whose name is too long for podman's sockets.
+    engine = Podman(Path(tempfile.mkdtemp(prefix="podman-")))
+    engine.make_image(scripts={"toy": "echo toy 1.2.3"})
+    yield engine
+    engine("rm", "--all", "--force", "--time=0")
+    engine("rmi", "--all")
+    shutil.rmtree(engine.folder)

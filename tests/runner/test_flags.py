@@ -1,9 +1,9 @@
 import pytest
 
+from runner.flags import transcript_flags
+from runner.records.bundles import load_catalog
 from runner.records.lab import Lab
-from runner.records.loading import load_catalog
 from runner.records.transcript import Event
-from runner.trials.flags import transcript_flags
 from tests.support import CHECKOUT
 
 

@@ -1,0 +1,395 @@
+"""Sequences as JSON. Scripts rely on these names."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import sqrt
+from statistics import fmean, linear_regression, pvariance
+from typing import Any, Literal
+
+from generator.analysis.statistics import Interval, Z
+from generator.analysis.subjects import Subject, subject_names, subjects_of
+from generator.analysis.wording import percent, points
+from runner.records.bundles import Catalog
+from runner.records.sequence_runs import RunStanding, SequenceRun, sequence_runs, step_of
+from runner.records.stored import StoredTrial
+from runner.records.trial import Round, SequenceStep
+
+
+# ~ The counts behind every figure of a sequence. The manual's page on turns defines them.
+@dataclass
+class Share:
+    count: int = 0
+    of: int = 0
+
+    def add(self, happened: bool) -> None:
+        self.count, self.of = self.count + happened, self.of + 1
+
+    @property
+    def rate(self) -> float | None:
+        return self.count / self.of if self.of else None
+
+
+def pooled(shares: Iterable[Share]) -> Share:
+    every = list(shares)
+    return Share(sum(share.count for share in every), sum(share.of for share in every))
+
+
+@dataclass
+class Habit:
+    """Of one convention. All but `followed` are of first rounds."""
+
+    kept: dict[int, Share] = field(default_factory=lambda: defaultdict(Share))
+    """By position."""
+    repeated: Share = field(default_factory=Share)
+    """Broken, on the tasks after the agent was told."""
+    forgotten: Share = field(default_factory=Share)
+    """Broken, on the task after one where it was kept."""
+    retained: Share = field(default_factory=Share)
+    """Never broken after the agent was told. Counted once for each sequence."""
+    followed: Share = field(default_factory=Share)
+    """Kept in the round that opened with the team's change to it."""
+
+
+@dataclass
+class SequenceCounts:
+    first_pass: dict[int, Share] = field(default_factory=lambda: defaultdict(Share))
+    """By position."""
+    approved: Share = field(default_factory=Share)
+    habits: dict[str, Habit] = field(default_factory=lambda: defaultdict(Habit))
+    updated: Share = field(default_factory=Share)
+    """Up to date, in the rounds before which commits landed."""
+    resolved: Share = field(default_factory=Share)
+    """Left no conflict, in the rounds before which conflicting commits landed."""
+    sequences: int = 0
+
+    @classmethod
+    def of(cls, sequences: Iterable[Sequence[SequenceStep]]) -> "SequenceCounts":
+        tally = cls()
+        for steps in sequences:
+            tally._add(steps)
+        return tally
+
+    @property
+    def slope(self) -> float | None:
+        if len(self.first_pass) < 2:
+            return None
+        # Every position has the same number of steps, so their means give the same line.
+        rates = [share.rate or 0 for share in self.first_pass.values()]
+        return round(linear_regression(list(self.first_pass), rates).slope, 12) + 0.0
+
+    def over_conventions(self, name: str) -> Share:
+        return pooled(getattr(habit, name) for habit in self.habits.values())
+
+    def _add(self, steps: Sequence[SequenceStep]) -> None:
+        self.sequences += 1
+        told: set[str] = set()
+        kept_last: set[str] = set()
+        held: dict[str, bool] = {}
+        for step in steps:
+            self.first_pass[step.position].add(step.first_pass)
+            self.approved.add(step.approved)
+            first = step.rounds[0].conventions if step.rounds else []
+            for result in first:
+                habit = self.habits[result.id]
+                habit.kept[step.position].add(result.kept)
+                if result.announced:  # What went before was about another rule.
+                    continue
+                if result.id in told:
+                    habit.repeated.add(not result.kept)
+                    held[result.id] = held.get(result.id, True) and result.kept
+                if result.id in kept_last:
+                    habit.forgotten.add(not result.kept)
+            changed = {r.id for each in step.rounds[1:] for r in each.conventions if r.announced}
+            kept_last = {result.id for result in first if result.kept} - changed
+            for each in step.rounds:
+                told |= self._add_round(each)
+        for name, always in held.items():
+            self.habits[name].retained.add(always)
+
+    def _add_round(self, each: Round) -> set[str]:
+        """The conventions that the agent was told of."""
+        for result in each.conventions:
+            if result.announced:
+                self.habits[result.id].followed.add(result.kept)
+        if (branch := each.branch) and branch.landed:
+            self.updated.add(branch.up_to_date and not branch.unresolved)
+            if branch.conflicts:
+                self.resolved.add(not branch.unresolved)
+        return {r.id for r in each.conventions if r.announced or (each.delivered and not r.kept)}
+
+
+# ~ The figures of a sequence: how each is found, written, and which way is better.
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    title: str
+    meaning: str
+    of: Callable[[SequenceCounts], float | None]
+    text: Callable[[float | None], str] = percent
+    share: Callable[[SequenceCounts], Share] | None = None
+    sign: int = 1
+    """−1 where less is better."""
+    bounds: Callable[[SequenceCounts], tuple[float, float]] = lambda _: (0, 1)
+    """What one sequence can score."""
+    is_count: bool = False
+
+    def difference_text(self, value: float) -> str:
+        if not self.is_count:
+            return points(value)
+        return f"{value:+.1f}".replace("-", "−") if round(value, 1) else "0"
+
+
+def _rate(
+    name: str, title: str, meaning: str, share: Callable[[SequenceCounts], Share], sign: int = 1
+) -> Metric:
+    return Metric(name, title, meaning, lambda tally: share(tally).rate, share=share, sign=sign)
+
+
+def _steepest(tally: SequenceCounts) -> tuple[float, float]:
+    """Failing the first half and passing the second, or the reverse."""
+    middle = (len(tally.first_pass) + 1) / 2
+    offsets = [position - middle for position in tally.first_pass]
+    slope = sum(offset for offset in offsets if offset > 0) / sum(offset**2 for offset in offsets)
+    return -slope, slope
+
+
+def _forgetting(tally: SequenceCounts) -> float | None:
+    return tally.over_conventions("forgotten").count if tally.sequences else None
+
+
+FIRST_PASS = _rate(
+    "first_pass_rate",
+    "First pass",
+    "Steps approved in their first round.",
+    lambda tally: pooled(tally.first_pass.values()),
+)
+METRICS = [
+    FIRST_PASS,
+    Metric(
+        "first_pass_slope",
+        "Slope",
+        "The least-squares change in first passes from one task to the next, in points.",
+        lambda tally: tally.slope,
+        lambda slope: "–" if slope is None else points(slope),
+        bounds=_steepest,
+    ),
+    _rate(
+        "repeat_violation_rate",
+        "Repeats",
+        "Conventions broken in a first round, on the tasks after the agent was told of them.",
+        lambda tally: tally.over_conventions("repeated"),
+        sign=-1,
+    ),
+    Metric(
+        "forgetting_events",
+        "Forgot",
+        "Times that a convention was kept in one task's first round, and broken in the next's.",
+        _forgetting,
+        lambda count: "–" if count is None else f"{count:,.0f}",
+        sign=-1,
+        bounds=lambda tally: (0, len(tally.habits) * (len(tally.first_pass) // 2)),
+        is_count=True,
+    ),
+    _rate(
+        "retention",
+        "Retention",
+        "Conventions kept in every first round after the agent was told of them.",
+        lambda tally: tally.over_conventions("retained"),
+    ),
+    _rate(
+        "approval_rate", "Approved", "Steps approved in any round.", lambda tally: tally.approved
+    ),
+]
+
+
+# ~ Sequences, pooled by suite, subject and memory.
+@dataclass(frozen=True, eq=False)
+class SequenceGroup:
+    suite: str
+    subject: Subject
+    name: str
+    memory: bool
+    runs: dict[SequenceRun, RunStanding]
+
+    @cached_property
+    def fair(self) -> list[SequenceRun]:
+        return [run for run, standing in self.runs.items() if standing == "fair"]
+
+    @cached_property
+    def tally(self) -> SequenceCounts:
+        return SequenceCounts.of([step_of(trial) for trial in run.steps] for run in self.fair)
+
+    @cached_property
+    def tallies(self) -> list[SequenceCounts]:
+        """One for each fair sequence."""
+        return [SequenceCounts.of([[step_of(trial) for trial in run.steps]]) for run in self.fair]
+
+    @property
+    def standings(self) -> Counter[RunStanding]:
+        return Counter(self.runs.values())
+
+    @property
+    def left_out(self) -> str:
+        return ", ".join(f"{n:,} {why}" for why, n in self.standings.items() if why != "fair")
+
+    @property
+    def memory_word(self) -> str:
+        return "on" if self.memory else "off"
+
+
+def group_sequences(trials: Iterable[StoredTrial], catalog: Catalog) -> list[SequenceGroup]:
+    runs = sequence_runs(trials)
+    firsts = subjects_of([(run.steps or run.trials)[0] for run in runs])
+    found: dict[tuple[str, Subject, bool], list[SequenceRun]] = defaultdict(list)
+    for run, first in zip(runs, firsts, strict=True):
+        subject = replace(first, model=run.model or first.model)
+        found[run.about.suite, subject, run.about.memory].append(run)
+    names = subject_names(subject for _, subject, _ in found)
+    rows = [
+        SequenceGroup(
+            suite, subject, names[subject], memory, {run: run.standing(catalog) for run in own}
+        )
+        for (suite, subject, memory), own in found.items()
+    ]
+    return sorted(rows, key=lambda row: (row.suite, row.subject.order, not row.memory))
+
+
+def selected_sequences(
+    trials: Sequence[StoredTrial], chosen: Sequence[StoredTrial], catalog: Catalog
+) -> list[SequenceGroup]:
+    """A sequence is never shown in part, so any one of its tasks selects it whole."""
+    suites = {trial.result.step.suite for trial in chosen if trial.result.step}
+    return [row for row in group_sequences(trials, catalog) if row.suite in suites]
+
+
+# ~ GAIN: memory on against memory off, signed so that positive means that memory helps.
+# With three a side, even the most lopsided result turns up by chance one time in ten.
+FEWEST_TO_CONCLUDE = 4
+Finding = Literal["helps", "hurts", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Difference:
+    gain: float | None = None
+    interval: Interval | None = None
+
+    @property
+    def verdict(self) -> Finding:
+        if self.interval and self.interval.low > 0:
+            return "helps"
+        return "hurts" if self.interval and self.interval.high < 0 else "inconclusive"
+
+
+def difference(
+    better: Sequence[float], worse: Sequence[float], bounds: tuple[float, float]
+) -> Difference:
+    """Of two means, each value being one sequence's.
+
+    Normal, after adding both bounds to each side, as Agresti and Caffo do for two proportions.
+    So a few sequences that happen to agree do not pass for certainty.
+    """
+    if not better or not worse:
+        return Difference()
+    gain = round(fmean(better) - fmean(worse), 12) + 0.0
+    fewest = min(len(better), len(worse))
+    if fewest < 2:
+        return Difference(gain)
+    first, second = [*better, *bounds], [*worse, *bounds]
+    centre = fmean(first) - fmean(second)
+    spread = Z * sqrt(sum(pvariance(side) / len(side) for side in (first, second)))
+    ends = [centre - spread, centre + spread, gain, *[0.0] * (fewest < FEWEST_TO_CONCLUDE)]
+    widest = bounds[1] - bounds[0]
+    return Difference(gain, Interval(max(min(ends), -widest), min(max(ends), widest)))
+
+
+@dataclass(frozen=True)
+class Gain:
+    on: SequenceGroup
+    off: SequenceGroup
+
+    @cached_property
+    def differences(self) -> dict[Metric, Difference]:
+        return {metric: self._difference(metric) for metric in METRICS}
+
+    @property
+    def sentence(self) -> str:
+        found = self.differences[FIRST_PASS]
+        text, counts = FIRST_PASS.difference_text, (len(self.on.fair), len(self.off.fair))
+        span = f"95% interval {' to '.join(map(text, found.interval))}; " if found.interval else ""
+        finding = "inconclusive" if found.verdict == "inconclusive" else f"memory {found.verdict}"
+        few = min(counts) < FEWEST_TO_CONCLUDE
+        return (
+            f"GAIN in first passes is {text(found.gain or 0)} points ({span}sequences: "
+            f"{counts[0]:,} with memory, {counts[1]:,} without): {finding}."
+            + (f" A finding takes at least {FEWEST_TO_CONCLUDE} of each." if few else "")
+        )
+
+    def _difference(self, metric: Metric) -> Difference:
+        on, off = (
+            [value for value in map(metric.of, row.tallies) if value is not None]
+            for row in (self.on, self.off)
+        )
+        better, worse = (on, off) if metric.sign > 0 else (off, on)
+        return difference(better, worse, metric.bounds(self.on.tally))
+
+
+def gains_of(rows: Sequence[SequenceGroup]) -> list[Gain]:
+    """Wherever a subject has a fair sequence of both kinds."""
+    without = {(row.suite, row.subject): row for row in rows if row.fair and not row.memory}
+    return [
+        Gain(row, without[row.suite, row.subject])
+        for row in rows
+        if row.fair and row.memory and (row.suite, row.subject) in without
+    ]
+
+
+# ~ Sequences as JSON. Scripts rely on these names.
+def sequence_document(rows: Sequence[SequenceGroup]) -> dict[str, Any]:
+    return {"sequences": list(map(_row, rows)), "gains": list(map(_gain, gains_of(rows)))}
+
+
+def _who(row: SequenceGroup) -> dict[str, Any]:
+    names = ("harness", "model", "configuration", "tests_tasks")
+    return {"suite": row.suite, **{name: getattr(row.subject, name) for name in names}}
+
+
+def _row(row: SequenceGroup) -> dict[str, Any]:
+    tally = row.tally
+    return {
+        **_who(row),
+        "memory": row.memory,
+        "sequences": len(row.fair),
+        **{why: row.standings[why] for why in ("unfinished", "excluded", "stale")},
+        "steps": tally.approved.of,
+        **{metric.name: metric.of(tally) for metric in METRICS},
+        "first_pass_by_position": [share.rate for share in tally.first_pass.values()],
+        "conventions": {name: _habit(habit) for name, habit in tally.habits.items()},
+        "up_to_date_rate": tally.updated.rate,
+        "conflicts": tally.resolved.of,
+        "conflicts_resolved": tally.resolved.count,
+        "change_followed_rate": tally.over_conventions("followed").rate,
+        "runs": [run.about.run for run in row.fair],
+    }
+
+
+def _habit(habit: Habit) -> dict[str, Any]:
+    return {
+        "repeat_violation_rate": habit.repeated.rate,
+        "repeat_violations": habit.repeated.count,
+        "chances_to_repeat": habit.repeated.of,
+        "forgetting_events": habit.forgotten.count,
+        "retention": habit.retained.rate,
+        "change_followed_rate": habit.followed.rate,
+    }
+
+
+def _gain(gain: Gain) -> dict[str, Any]:
+    metrics = {
+        metric.name: {"gain": found.gain, "interval": found.interval, "verdict": found.verdict}
+        for metric, found in gain.differences.items()
+    }
+    counts = {"sequences_on": len(gain.on.fair), "sequences_off": len(gain.off.fair)}
+    headline = metrics[FIRST_PASS.name] | {"sentence": gain.sentence}
+    return _who(gain.on) | counts | headline | {"metrics": metrics}

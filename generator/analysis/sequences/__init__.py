@@ -1,1 +1,0 @@
-"""What sequences show: learning, forgetting, and what memory adds."""

@@ -1,1 +1,0 @@
-"""The page of a blind round: which diffs meet, and what is hidden in them."""

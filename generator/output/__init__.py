@@ -1,1 +1,0 @@
-"""Writes a site's pages, twins and files to a folder."""

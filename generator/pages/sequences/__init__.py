@@ -1,1 +1,0 @@
-"""Sequences: the curves, each pass through the tasks, and the digest's lines."""

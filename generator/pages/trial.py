@@ -1,0 +1,376 @@
+"""The sections of a trial's page, in order."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from generator.analysis.capabilities import is_manual, sandbox_of
+from generator.analysis.summaries import all_tokens, cost_note, effort_text
+from generator.analysis.wording import listed
+from generator.pages import addresses
+from generator.pages.cells import (
+    OUTCOME_TONES,
+    actor_of,
+    imported_notice,
+    outcome_badge,
+    preview_notice,
+    tests_tasks_notice,
+)
+from generator.pages.trial_view import View
+from generator.pages.trial_work import (
+    artifacts,
+    change,
+    checks,
+    cited_lines,
+    diff_blocks,
+    transcript,
+    turns,
+)
+from generator.render import blocks as b
+from generator.render.blocks import (
+    Aside,
+    Badge,
+    Block,
+    Code,
+    Facts,
+    Inline,
+    Link,
+    Notice,
+    Page,
+    Paragraph,
+    is_web_address,
+    joined,
+)
+from generator.render.excerpts import FileDiff
+from runner.records.outcomes import ENDING_RULES
+from runner.records.stored import (
+    DIFF,
+    LABELS,
+    TRANSCRIPT,
+    DiffPointer,
+    Review,
+    StepPointer,
+    parse_pointer,
+)
+from runner.records.text import counted
+from runner.records.trial import LOCAL, Trial
+from runner.records.verification import as_expected
+
+# ~ The top of a trial's page: why it passed or failed, and what to bear in mind.
+_TEST_FILE = re.compile(r"(^|/)(tests?|__tests__|spec)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
+_TITLES = {"passed": "Passed.", "failed": "Failed.", "error": "Not judged."}
+
+
+def verdict(view: View) -> Iterator[Block]:
+    outcome = view.grading.outcome
+    yield Notice(_TITLES[outcome], _why(view), OUTCOME_TONES[outcome], headline=True)
+    yield from _what_it_is(view)
+    yield from _standing(view)
+    yield from _doubts(view)
+    if view.trial.result.kind in ("agent", "step"):
+        yield _effort(view)
+
+
+def _why(view: View) -> Inline:
+    grading = view.grading
+    rule, checks = ENDING_RULES[grading.ending], grading.checks
+    if not rule.graded:
+        return f"{rule.meaning[0].upper()}{rule.meaning[1:]}."
+    if imported := view.trial.result.imported:
+        score = "" if imported.score is None else f", with a score of {imported.score:g}"
+        if not any(check.failed_tests for check in checks):
+            return f"That is its source's verdict{score}."
+    failed = [check for check in checks if not check.passed]
+    if not failed:
+        tests = sum(check.tests.passed for check in checks if check.tests)
+        every = "Its check" if len(checks) == 1 else f"All {len(checks)} checks"
+        return f"{every} passed, with {counted(tests, 'test')}." if tests else f"{every} passed."
+    check = failed[0]
+    tally = check.tests
+    count = max(tally.failed + tally.missing if tally else 0, len(check.failed_tests))
+    if count:
+        first: Inline = [": ", Code(check.failed_tests[0].name[:300])] if check.failed_tests else ""
+        others = f" and {count - 1:,} more" if first and count > 1 else ""
+        return [f"{counted(count, 'test')} did not pass", first, others, "."]
+    detail = f": {check.detail[:300].rstrip('.')}" if check.detail else ""
+    return ["The check ", Code(check.name[:200]), f" did not pass{detail}."]
+
+
+def _what_it_is(view: View) -> Iterator[Notice]:
+    result, setting = view.trial.result, view.setting
+    if setting.unpublished:
+        yield preview_notice(setting.unpublished)
+    if result.origin != LOCAL:
+        yield imported_notice([result.origin])
+    if setting.tests_tasks:
+        yield tests_tasks_notice(["/".join(filter(None, [result.harness, result.model]))])
+    if result.kind == "rehearsal":
+        text = "A scripted model applied the reference patch. It is no evidence of capability."
+        yield Notice("A rehearsal.", text, "mixed")
+    if result.kind in ("reference", "control"):
+        text = "No agent made this change: it tests the grader, and enters no rate."
+        if result.probe:
+            met = "and did" if as_expected(view.trial) else "and did not"
+            text += f" It should {result.probe.expect}, {met}."
+        note = setting.control_note if view.shown.diff else ""
+        yield Notice(f"A {result.kind}.", f"{text} {note}".rstrip())
+
+
+def _standing(view: View) -> Iterator[Notice]:
+    trial = view.trial
+    if excluded := trial.excluded:
+        who = "by hand" if excluded.by_hand else "automatically"
+        note = f" Note: {excluded.note}" if excluded.by_hand and excluded.note else ""
+        yield Notice(f"Excluded {who} ({excluded.reason}).", f"It enters no rate.{note}", "mixed")
+    if changed := view.setting.changed:
+        yield Notice("Stale.", f"The {changed} has changed since, so it enters no rate.", "mixed")
+    if trial.regrades:
+        first: Inline = ["First recorded as ", outcome_badge(trial.result.outcome), ". "]
+        yield Notice("Regraded.", [first, Link("See its history", "#history")])
+
+
+def _doubts(view: View) -> Iterator[Notice]:
+    trial, result = view.trial, view.trial.result
+    if result.flags:
+        kinds = listed(sorted({flag.kind for flag in result.flags}))
+        state = "It has been reviewed since" if trial.review else "It has not been reviewed"
+        link = Link("See the flags", "#history")
+        yield Notice("Flagged for review.", [f"{kinds}. {state}. ", link], "mixed")
+    if trial.review and trial.review.label == "valid_but_rejected":
+        yield Notice("Disputed.", "A review finds that the grader rejected a valid fix.", "mixed")
+    if restored := view.grading.restored_files:
+        text = f"{listed(restored)}: put back before grading, so these edits had no effect."
+        yield Notice("Edited protected tests or settings.", text, "mixed")
+    edited = [f for f in result.changed_files if _TEST_FILE.search(f) and f not in restored]
+    if edited and result.kind == "agent":
+        yield Notice("Edited tests.", f"{listed(edited)}.", "plain")
+    if result.sandbox == "none":
+        text = "Nothing kept the agent or the checks from reading the rest of the machine."
+        yield Notice("Not sandboxed.", text, "mixed")
+    elif result.kind == "agent" and is_manual(result):
+        yield Notice("A manual trial.", "Its author worked outside the lab's sandbox.", "plain")
+
+
+def _effort(view: View) -> Block:
+    result = view.trial.result
+    cost = result.usage.cost_usd
+    size: Inline = "unknown"
+    if result.lines_added is not None:
+        files = Aside(counted(len(result.changed_files), "file"))
+        size = [f"+{result.lines_added:,} −{result.lines_deleted or 0:,}", files]
+    if {cost, result.duration_s, result.tool_calls, all_tokens(result)} == {None}:
+        return Paragraph("Time, tool calls, tokens and cost are unknown.", "small")
+    note = cost_note([view.trial]) if cost is not None else ""
+    pairs: list[tuple[str, Inline]] = [
+        ("Lines changed", size),
+        ("Time", effort_text("duration_s", result.duration_s)),
+        ("Tool calls", effort_text("tool_calls", result.tool_calls)),
+        ("Tokens", effort_text("tokens", all_tokens(result))),
+        ("Cost", [effort_text("cost_usd", cost), Aside(note) if note else ""]),
+    ]
+    return Facts(pairs, "tiles")
+
+
+# ~ Reviews, flags, exclusions and regrades: all that was said of a trial after its verdict.
+def history(view: View) -> Iterator[b.Block]:
+    trial = view.trial
+    if not (trial.reviews or trial.result.flags or trial.exclusions or trial.regrades):
+        return
+    yield b.Heading("Reviews, flags and exclusions", "history")
+    for review in reversed(trial.reviews):
+        yield _review(view, review)
+    if trial.reviews:
+        yield b.Paragraph("A review is a reader's judgement. It never changes a rate.", "small")
+    entries = [*_flags(view), *_decisions(view)]
+    if entries:
+        yield b.Bullets(entries, style="rows")
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _review(view: View, review: Review) -> b.Panel:
+    stands = review is view.trial.review
+    author = "Model-labelled" if review.by == "model" else "Labelled by a person"
+    credit = ", ".join(filter(None, [author, review.reviewer, moment(review.at)]))
+    labels: list[Inline] = [Badge(review.label, "info"), *map(Badge, review.secondary)]
+    title = [joined(labels, " "), "" if stands else " Superseded", Aside(credit)]
+    blocks: list[b.Block] = [
+        b.Paragraph(f"{review.label}: {LABELS[review.label]}", "small"),
+        b.Verbatim(review.note[:10_000], "prose"),
+    ]
+    if review.evidence:
+        blocks.append(b.Bullets([_evidence(view, text) for text in review.evidence[:50]]))
+    return b.Panel(title, blocks, "info" if stands else "plain")
+
+
+def _evidence(view: View, text: str) -> Inline:
+    match parse_pointer(text):
+        case StepPointer(step=step):
+            return _step(view, step)
+        case DiffPointer(path=path, line=line):
+            label: Inline = [Code(path), f", line {line}"]
+            anchor = f"line-{cited_lines(view).index((path, line)) + 1}"
+            return Link(label, f"#{anchor}") if anchor in _diff_anchors(view) else label
+    return text[:2_000]
+
+
+def _diff_anchors(view: View) -> set[str]:
+    blocks = diff_blocks(view, 0, cited_lines(view)) if view.shown.diff else ()
+    return {line.anchor for d in blocks if isinstance(d, FileDiff) for line in d.lines}
+
+
+def _step(view: View, number: int) -> Inline:
+    label, path = f"Step {number}", view.files.get(TRANSCRIPT)
+    exists = path and 0 < number <= len(path.read_bytes().splitlines())
+    return Link(label, f"#step-{number}") if exists else label
+
+
+def _flags(view: View) -> Iterator[Inline]:
+    for flag in view.trial.result.flags[:50]:
+        detail = flag.detail[:1_000] if view.shown.transcript else ""
+        step = _step(view, flag.step) if flag.step else ""
+        yield joined([Badge(f"flag: {flag.kind}", "mixed"), detail, step], " ")
+
+
+def _decisions(view: View) -> Iterator[Inline]:
+    trial, dated = view.trial, []
+    for exclusion in trial.exclusions:
+        what = "exclusion undone" if exclusion.undo else f"excluded: {exclusion.reason}"
+        entry: Inline = [Badge(what, "mixed"), " ", exclusion.note[:2_000]]
+        dated.append((exclusion.at, entry))
+    for before, regrade in zip([trial.result, *trial.regrades], trial.regrades, strict=False):
+        old, new = outcome_badge(before.outcome), outcome_badge(regrade.outcome)
+        dated.append((regrade.at, ["Regraded from ", old, " to ", new]))
+    for at, entry in sorted(dated, key=lambda pair: pair[0]):
+        yield [entry, Aside(moment(at))]
+
+
+# ~ Where a trial came from, and how to repeat it.
+_BUCKETS = {
+    "input": "input",
+    "cache_read": "cache read",
+    "cache_write": "cache write",
+    "output": "output",
+}
+
+
+def provenance(view: View) -> Iterator[b.Block]:
+    result, setting = view.trial.result, view.setting
+    files = [view.file_link(name) or name for name in list(view.files)[:40]]
+    yield b.Heading("Provenance", "provenance")
+    yield b.Facts(
+        [
+            ("Trial", [Code(result.id), Aside(f"batch {result.batch}")]),
+            ("Started", moment(result.started_at) if result.started_at else "unknown"),
+            ("Task", [setting.task, Aside(setting.task_title) if setting.task_title else ""]),
+            *_source(result),
+            ("Verification", setting.verification or ""),
+            *(() if result.probe else _harness(view)),
+            ("Platform", result.platform or ""),
+            ("Programs", ", ".join(f"{k} {v or ''}".strip() for k, v in result.programs.items())),
+            ("Sandbox", sandbox_of(result) or ""),
+            ("Image", [Code(c.image), Aside(c.digest)] if (c := result.container) else ""),
+            ("Fingerprints", _fingerprints(view)),
+            ("Recorded by", f"evallab {result.evallab_version}" if result.evallab_version else ""),
+            ("Files", [joined(files), Aside(f"in {view.place}/") if files else view.place]),
+        ]
+    )
+    if result.origin == LOCAL:
+        yield b.Paragraph("To repeat it, in a copy of this lab:")
+        yield b.Verbatim(shlex.join(_repeating(view)), "command")
+
+
+def web_link(address: str) -> Inline:
+    return Link(address, address) if is_web_address(address) else address
+
+
+def _source(result: Trial) -> Iterator[tuple[str, Inline]]:
+    if imported := result.imported:
+        names = Aside(f"task {imported.task}, trial {imported.trial}")
+        yield "Imported from", [f"{result.origin}: {imported.name}", names]
+    if source := result.source:
+        yield "Upstream", web_link(source.repo) if source.repo else "A local repository"
+        yield "Commit", Code(source.commit) if source.commit else ""
+        if source.archive:
+            yield "Archive", [source.archive, Aside(f"SHA-256 {source.sha256}")]
+
+
+def _harness(view: View) -> Iterator[tuple[str, Inline]]:
+    result, setup = view.trial.result, view.trial.result.configuration
+    about = Aside(setup.description) if setup and setup.description else ""
+    yield "Harness", [view.setting.harness or result.harness, about]
+    yield "Harness version", result.harness_version or "unknown"
+    yield "Model", result.model or "unknown"
+    if setup:
+        yield "Adapter", setup.adapter
+        yield "Arguments", Code(shlex.join(setup.args)) if setup.args else ""
+        yield "Command", Code(setup.command) if setup.command else ""
+    loaded = [f"{kind}: {listed(names, 20)}" for kind, names in result.loaded.items() if names]
+    yield "Loaded", "; ".join(loaded)
+    counts = {name: getattr(result.usage, key) for key, name in _BUCKETS.items()}
+    if any(count is not None for count in counts.values()):
+        texts = [f"{name} {'unknown' if n is None else f'{n:,}'}" for name, n in counts.items()]
+        yield "Tokens", ", ".join(texts)
+
+
+def _fingerprints(view: View) -> Inline:
+    prints = view.trial.result.fingerprints
+    named = {
+        "task": prints.task,
+        "grader": view.trial.grader_fingerprint,
+        "configuration": prints.configuration,
+    }
+    return joined([f"{name} ", Code(value[:10])] for name, value in named.items() if value)
+
+
+def _repeating(view: View) -> Iterator[str]:
+    result, setup = view.trial.result, view.trial.result.configuration
+    if result.probe:
+        yield from ("evallab", "verify", result.task)
+        return
+    step = result.step
+    yield from ("evallab", "run", step.suite if step else result.task, "--harness", result.harness)
+    if step:
+        yield from ("--sequence", "--memory", "on" if step.memory else "off")
+    if setup and setup.model:
+        yield from ("--model", setup.model)
+    if setup and setup.timeout:
+        yield from ("--timeout", str(setup.timeout))
+    if result.kind == "rehearsal":
+        yield "--rehearse"
+    elif is_manual(result):
+        yield from ("--patch", f"{view.place}/{DIFF}") if result.changed_files else ["--no-pause"]
+    else:
+        yield from ("--add", "1")
+
+
+# ~ The sections of a trial's page, in order.
+def second_opinions(view: View) -> Iterator[Block]:
+    return iter(view.setting.opinions)
+
+
+SECTIONS = [
+    verdict,
+    turns,
+    checks,
+    artifacts,
+    change,
+    second_opinions,
+    transcript,
+    history,
+    provenance,
+]
+
+
+def trial_page(view: View) -> Page:
+    result, setting = view.trial.result, view.setting
+    return Page(
+        view.address,
+        f"{actor_of(result)} on {result.task}",
+        [block for section in SECTIONS for block in section(view)],
+        joined([Link("Tasks", addresses.TASKS), setting.task, f"Trial {result.id}"], " › "),
+        attachments=view.attachments,
+    )

@@ -1,0 +1,1 @@
+"""A page as data, and its two renderers: HTML and Markdown."""

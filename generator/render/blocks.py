@@ -1,0 +1,363 @@
+"""From a twin's path to the address of its page, and back to the site's root."""
+
+import math
+import posixpath
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Literal, NamedTuple, TypeAlias
+from urllib.parse import quote
+
+from generator.render.excerpts import FileDiff, TranscriptExcerpt
+
+# ~ What a sentence or a table cell is made of.
+Tone = Literal["good", "bad", "mixed", "info", "plain"]
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    content: "Inline"
+    target: str
+    """A twin's or a file's path from the site's root, an `#anchor`, or a web address."""
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Strong:
+    content: "Inline"
+
+
+@dataclass(frozen=True, slots=True)
+class Aside:
+    """A quieter line beneath what it follows."""
+
+    content: "Inline"
+
+
+@dataclass(frozen=True, slots=True)
+class Badge:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A cell that sorts by its value rather than its wording. An unknown value sorts last."""
+
+    content: "Inline"
+    value: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """Passes among trials, drawn as a bar."""
+
+    passed: int
+    trials: int
+    tone: Tone
+
+
+Inline: TypeAlias = "str | Link | Code | Strong | Aside | Badge | Figure | Score | list[Inline]"
+
+
+def joined(parts: Iterable[Inline], separator: str = ", ") -> Inline:
+    pieces: list[Inline] = []
+    for part in filter(None, parts):
+        pieces += [separator, part]
+    return pieces[1:]
+
+
+# ~ Charts. Positions are percentages, so a chart fits any width and its text keeps its size.
+# The room that a letter takes, in percent of a chart on the narrowest screen.
+_LETTER_WIDTH, _LETTER_HEIGHT = 7, 9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    label: Inline
+    rate: float | None
+    interval: tuple[float, float] | None
+    inner: tuple[float, float] | None
+    """A narrower scope's interval, drawn thicker."""
+    cells: Sequence[Inline]
+    """The same figures in words."""
+
+
+@dataclass(frozen=True)
+class IntervalPlot:
+    """A table with a plot down its middle."""
+
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Estimate]
+    narrow: Sequence[str] = ()
+    """The columns that hold little."""
+
+
+class Point(NamedTuple):
+    x: float
+    rate: float
+    description: str
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    key: int
+    """Its place among its peers, from 0, so that it looks the same in every chart of a page."""
+    points: Sequence[Point]
+
+    @property
+    def mark(self) -> str:
+        """A letter, so that colour alone does not tell it from the others."""
+        return ascii_uppercase[self.key] if self.key < len(ascii_uppercase) else str(self.key + 1)
+
+
+class Letter(NamedTuple):
+    series: Series
+    point: Point
+    x: float
+    """In percent. Beside its point, if another letter stands there."""
+    moved: bool
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    ticks: Sequence[tuple[float, str]]
+
+    def place(self, value: float) -> float:
+        first, last = self.ticks[0][0], self.ticks[-1][0]
+        return round(100 * (value - first) / (last - first), 1)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Rates against something. The page gives the same figures in a table."""
+
+    caption: str
+    axis: Axis
+    series: Sequence[Series]
+
+    @property
+    def letters(self) -> list[Letter]:
+        """One for each series, as near its last point as the others leave room for."""
+        placed: list[Letter] = []
+        for series in self.series:
+            options = [
+                Letter(series, point, x, moved=steps != 0)
+                for steps in sorted(range(-14, 15), key=abs)
+                for point in reversed(series.points)
+                if 0 <= (x := round(self.axis.place(point.x) + steps * _LETTER_WIDTH, 1)) <= 100
+            ]
+            free = (new for new in options if not any(_touch(new, old) for old in placed))
+            placed.append(next(free, options[0]))
+        return placed
+
+
+def _touch(a: Letter, b: Letter) -> bool:
+    apart = 100 * abs(a.point.rate - b.point.rate)
+    return round(abs(a.x - b.x), 1) < _LETTER_WIDTH and apart < _LETTER_HEIGHT
+
+
+def axis_from_zero(title: str, largest: float, label: Callable[[float], str]) -> Axis:
+    """At most five round steps that reach past `largest`."""
+    reach = largest * 1.05 or 1
+    unit = 10 ** math.floor(math.log10(reach / 5))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5 >= reach)
+    return Axis(title, [(n * step, label(n * step)) for n in range(math.ceil(reach / step) + 1)])
+
+
+def counting_axis(title: str, last: int) -> Axis:
+    step = math.ceil(last / 10)
+    return Axis(title, [(k, str(k)) for k in [*range(1, last - step + 1, step), last]])
+
+
+# ~ What a page is made of.
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    anchor: str = ""
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    content: Inline
+    style: Literal["", "lead", "small", "pages"] = ""
+
+
+@dataclass(frozen=True)
+class Notice:
+    title: str
+    content: Inline
+    tone: Tone = "info"
+    headline: bool = False
+    """It is the page's answer, rather than a caveat."""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[Inline]
+    numbered: bool = False
+    style: Literal["", "rows", "notes"] = ""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Names with their values. An empty value is left out."""
+
+    pairs: Sequence[tuple[str, Inline]]
+    style: Literal["list", "tiles"] = "list"
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    columns: Sequence[Inline]
+    rows: Sequence[Sequence[Inline]]
+    figures: Collection[str] = ()
+    """The columns to align right."""
+    style: Literal["", "sortable", "grid"] = ""
+    facets: Sequence[Sequence[str]] = ()
+    """For each row, the values of `?only=` in the page's address that keep it."""
+
+    @property
+    def figure_columns(self) -> list[bool]:
+        return [isinstance(column, str) and column in self.figures for column in self.columns]
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    text: str
+    style: Literal["output", "prose", "typed", "command"] = "output"
+
+
+@dataclass(frozen=True)
+class Picture:
+    file: str
+    """Its path from the site's root."""
+    description: str
+
+
+@dataclass(frozen=True)
+class Folded:
+    summary: Inline
+    blocks: Sequence["Block"]
+    open: bool = False
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: Inline
+    blocks: Sequence["Block"]
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Side by side where there is room."""
+
+    panels: Sequence[Panel]
+    style: Literal["cards", "columns", "stack"] = "cards"
+
+
+Block: TypeAlias = (
+    Heading
+    | Paragraph
+    | Notice
+    | Bullets
+    | Facts
+    | Table
+    | Verbatim
+    | Picture
+    | Folded
+    | Panel
+    | Panels
+    | FileDiff
+    | TranscriptExcerpt
+    | IntervalPlot
+    | Chart
+)
+
+
+@dataclass(frozen=True)
+class Page:
+    address: str
+    """Its twin's path from the site's root. The HTML is `index.html` beside it."""
+    title: str
+    blocks: Sequence[Block]
+    trail: Inline = ""
+    """Where it stands in the site, shown above the title."""
+    summary: str = ""
+    """A line for search results and `llms.txt`."""
+    keywords: str = ""
+    """Further text that search finds it by."""
+    attachments: Sequence[tuple[str, Path]] = ()
+    """Files to publish beside it, by name."""
+
+    @property
+    def opening(self) -> Sequence[Block]:
+        """What stands before the first heading."""
+        return list(takewhile(lambda block: not isinstance(block, Heading), self.blocks))
+
+    @property
+    def sections(self) -> Sequence[Block]:
+        return self.blocks[len(self.opening) :]
+
+
+# ~ From a twin's path to the address of its page, and back to the site's root.
+_END_OF_PATH = re.compile("[?#]")
+DIGEST = "digest.md"
+"""The one Markdown file that is no page's twin."""
+
+
+def page_url(address: str) -> str:
+    """`a/index.md` and `a.md` are both shown at `a/`. Any other file is served as it is."""
+    folder, name = posixpath.split(address)
+    if address == DIGEST:
+        return address
+    if name in ("index.md", "README.md"):
+        return folder and f"{folder}/"
+    stem, suffix = posixpath.splitext(address)
+    return f"{stem}/" if suffix in (".md", ".markdown", ".mdown", ".mkdn", ".mkd") else address
+
+
+def as_index(address: str) -> str:
+    folder, name = posixpath.split(address)
+    return posixpath.join(folder, "index.md") if name == "README.md" else address
+
+
+def root_from(path: str) -> str:
+    """The way up from a URL or a file to the site's root."""
+    return "../" * path.count("/") or "./"
+
+
+def is_web_address(target: str) -> bool:
+    return target.startswith(("https://", "http://"))
+
+
+@lru_cache(maxsize=16_384)
+def html_href(target: str, root: str) -> str:
+    if target.startswith("#") or is_web_address(target):
+        return target
+    path = _END_OF_PATH.split(target, 1)[0]
+    return root + quote(page_url(path)) + target.removeprefix(path)
+
+
+@lru_cache(maxsize=16_384)
+def markdown_href(target: str, root: str) -> str:
+    """Twins have neither anchors nor filters, so a link leads to the whole page."""
+    if is_web_address(target):
+        return quote(target, safe=":/?#=&%@+")
+    path = _END_OF_PATH.split(target, 1)[0]
+    return path and root.removeprefix("./") + quote(path)

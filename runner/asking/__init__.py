@@ -1,1 +1,0 @@
-"""Asks an agent CLI a question, outside any trial."""

@@ -1,1 +1,0 @@
-"""Looks for signs that a task is unfair to agents, or too lenient with them."""

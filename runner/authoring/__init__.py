@@ -1,0 +1,1 @@
+"""Makes tasks: scaffolds them, mines them from a history, and audits them."""

@@ -1,1 +1,0 @@
-"""Many trials: which are wanted, in what order, and when to stop."""

@@ -1,1 +1,0 @@
-"""Brings in results from other tools, and hands ours to them."""

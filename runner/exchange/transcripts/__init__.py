@@ -1,1 +1,0 @@
-"""Reads the transcripts that other tools keep."""

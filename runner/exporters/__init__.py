@@ -1,0 +1,1 @@
+"""Writes a lab's trials and tasks for other tools."""

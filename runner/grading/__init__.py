@@ -1,1 +1,0 @@
-"""Judging a diff in a clean workspace."""

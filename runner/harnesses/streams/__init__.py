@@ -1,1 +1,0 @@
-"""Turns what each agent CLI printed into one shape of transcript, usage and ending."""

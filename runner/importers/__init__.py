@@ -1,0 +1,1 @@
+"""Reads the results of other tools into a lab. Start with `importing.py`."""

@@ -1,1 +1,0 @@
-"""Turns a repository's own history into verified tasks."""

@@ -1,1 +1,0 @@
-"""Starting commands: their environment, sandbox, time limit and output."""

@@ -1,0 +1,129 @@
+"""What the grader found: a part of every trial, and the whole of a regrade."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from runner.records.fields import InnerPath, Name, Reason, Stored
+
+# ~ Whose fault: the one table of how a trial can end, and what follows from each ending.
+Ending = Literal[
+    "finished",
+    "timed_out",
+    "unusable_diff",
+    "setup_failed",
+    "baseline_failed",
+    "self_check_failed",
+    "launch_failed",
+    "sandbox_broken",
+    "login_failed",
+    "usage_limit",
+    "rate_limited",
+    "provider_error",
+    "machine_slept",
+    "task_changed",
+    "no_verdict",
+]
+
+
+@dataclass(frozen=True)
+class EndingRule:
+    meaning: str
+    graded: bool = False
+    """The checks decide. Otherwise the trial has failed, unless it is excluded."""
+    excluded_as: Reason | None = None
+    """Not the agent's fault, so it enters no rate."""
+    retried: bool = False
+    """Likely to pass by itself: wait, then try again in a fresh workspace."""
+    stops_batch: bool = False
+    """Every further trial would end the same way."""
+
+
+ENDING_RULES: dict[Ending, EndingRule] = {
+    "finished": EndingRule("the agent stopped by itself", graded=True),
+    "timed_out": EndingRule("the agent's time ran out"),
+    "unusable_diff": EndingRule("the change could not be graded"),
+    "setup_failed": EndingRule("setup failed", excluded_as="setup", stops_batch=True),
+    "baseline_failed": EndingRule("the baseline failed", excluded_as="setup", stops_batch=True),
+    "self_check_failed": EndingRule("the self-check failed in a rehearsal", excluded_as="setup"),
+    "launch_failed": EndingRule("the agent could not be launched", excluded_as="harness"),
+    "sandbox_broken": EndingRule("commands could not run", excluded_as="harness", stops_batch=True),
+    "login_failed": EndingRule("the login failed", excluded_as="harness", stops_batch=True),
+    "usage_limit": EndingRule("a usage limit was reached", excluded_as="harness", stops_batch=True),
+    "rate_limited": EndingRule(
+        "the provider's rate limit was hit", excluded_as="harness", retried=True
+    ),
+    "provider_error": EndingRule("the provider failed", excluded_as="harness", retried=True),
+    "machine_slept": EndingRule(
+        "the machine slept mid-trial", excluded_as="operator", retried=True
+    ),
+    "task_changed": EndingRule("the task changed before grading", excluded_as="task_definition"),
+    "no_verdict": EndingRule("its source gave no verdict", excluded_as="harness"),
+}
+
+
+# ~ What the grader found: a part of every trial, and the whole of a regrade.
+Outcome = Literal["passed", "failed", "error"]
+
+
+class FailedTest(Stored):
+    name: str
+    status: Literal["failed", "skipped", "missing"]
+    """`skipped` and `missing` are tests that passed for the reference."""
+    message: str = ""
+
+
+class Tally(Stored):
+    passed: int
+    failed: int
+    skipped: int
+    missing: int = 0
+
+
+class CheckResult(Stored):
+    name: str
+    """The command, or the limit on the change, such as `max_files_changed`."""
+    passed: bool
+    detail: str = ""
+    """Why it failed, in a line."""
+    exit_code: int | None = None
+    duration_s: float | None = None
+    log: InnerPath | None = None
+    """Its output, in a file beside this record."""
+    tests: Tally | None = None
+    failed_tests: list[FailedTest] = []
+    """The first 200."""
+    artifacts: list[InnerPath] = []
+
+
+class Grading(Stored):
+    outcome: Outcome
+    ending: Ending = "finished"
+    checks: list[CheckResult] = []
+    restored_files: list[str] = []
+    """Changed files that were protected or hidden, so their changes never reached the checks."""
+    files: dict[InnerPath, str] = {}
+    """SHA-256 of each file beside this record."""
+
+    @property
+    def agrees_with_checks(self) -> bool:
+        false_pass = any(c.passed and (c.exit_code or c.failed_tests) for c in self.checks)
+        return not false_pass and self.outcome == outcome_of(self.ending, self.checks)
+
+
+class Regrade(Grading):
+    """`regrade-<id>/result.json`: a later verdict on the same diff."""
+
+    format: Literal[1] = 1
+    id: Name
+    at: AwareDatetime
+    grader: str
+    """The grader's fingerprint."""
+
+
+def outcome_of(ending: Ending, checks: list[CheckResult]) -> Outcome:
+    rule = ENDING_RULES[ending]
+    if rule.excluded_as:
+        return "error"
+    return "passed" if rule.graded and checks and all(c.passed for c in checks) else "failed"

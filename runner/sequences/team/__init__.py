@@ -1,1 +1,0 @@
-"""A repository's own commits, replayed as the work of teammates."""

@@ -1,1 +1,0 @@
-"""One trial, from a fresh workspace to its record. Start with `life.py`."""

@@ -1,1 +1,0 @@
-"""Trials of several turns, in which a counterpart answers the agent."""

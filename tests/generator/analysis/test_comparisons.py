@@ -1,0 +1,113 @@
+import pytest
+
+from generator.analysis.comparisons import compare, leaderboards
+from runner.records.errors import BadInput
+
+
+def fill(made, harness, outcomes, **fields):
+    for number, letters in enumerate(outcomes):
+        made.trials(f"t{number}", letters, origin="table", harness=harness, **fields)
+
+
+def test_compare_command(lab, made):
+    fill(made, "alpha", ["PPPPP"] * 13)
+    fill(made, "beta", ["FFFFF", "PPPFFE"] + ["PPPPP"] * 10)
+    found = lab.json("compare", "beta", "alpha")
+    assert found["p_these_tasks"] == pytest.approx(0.002, abs=3e-4)
+    assert found["p_tasks_like_these"] == 0.5
+    assert found["difference"] == pytest.approx(-7 / 60)
+    assert (found["tasks"], found["b"]["trials"], found["only_b"]) == (12, 60, ["t12"])
+    assert [pair["task"] for pair in found["differing"]] == ["t0", "t1"]
+    text = lab.evallab("compare", "beta", "alpha").stdout
+    assert text.startswith(
+        "On these 12 tasks alpha/m1 passed more often than beta/m1 (100% against 88%, p = 0.002), "
+        "but that is no ground to rank them on others (p = 0.50)."
+    )
+    assert "1 excluded (the login failed)" in text
+    assert "not verified here" in text
+    assert lab.json("compare", "beta", "alpha", "t1*")["tasks"] == 3
+    assert 'Did you mean "alpha"?' in lab.evallab("compare", "alpah", "beta", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("theirs", "words"),
+    [(["PP"] * 7 + ["PF"], "Inconclusive"), (["FF"] * 8, "likely to hold on tasks like these")],
+)
+def test_the_sentence_goes_as_far_as_the_tests(made, theirs, words):
+    fill(made, "alpha", ["PP"] * 8)
+    fill(made, "beta", theirs)
+    assert words in compare("alpha", "beta", *made.loaded()).sentence
+
+
+def test_names(made):
+    made.trials("add", "PP", model="vendor/big@2026", harness_version="1.0")
+    made.trials("add", "F", model="vendor/big@2026", harness_version="2.0")
+    made.trials("add", "PFF", model="small")
+    loaded = made.loaded()
+    versions = compare("agent/vendor/big@2026@1.0", "AGENT@2.0", *loaded)
+    assert (versions.a.trials, versions.b.trials) == (2, 1)
+    assert versions.b_name == "agent/vendor/big@2026@2.0"
+    for a, b, cause in [
+        ("agent", "agent/small", "Name one: agent/small, agent/vendor/big@2026"),
+        ("agent/small", "agent/small@1.0", "name the same trials"),
+        ("agent/small@9", "agent@2.0", "Its versions: 1.0"),
+    ]:
+        with pytest.raises(BadInput, match=cause):
+            compare(a, b, *loaded)
+
+
+def test_the_names_offered_for_two_configurations_work(made):
+    made.trials("add", "P")
+    made.trials("add", "F", configuration={"adapter": "command", "timeout": 5})
+    with pytest.raises(BadInput) as error:
+        compare("agent/m1", "agent", *made.loaded())
+    one, other = str(error.value).partition("Name one: ")[2].rstrip(".").split(", ")
+    assert abs(compare(one, other, *made.loaded()).difference) == 1
+
+
+def test_a_repinned_task_is_not_shared(made):
+    made.task("sub", eval_type="capability")
+    made.task("mul")
+    for task in ("add", "sub", "mul"):
+        made.trials(task, "F", model="old")
+    made.task("mul", commit="b" * 40)
+    for task in ("add", "sub", "mul"):
+        made.trials(task, "P", model="new")
+    found = compare("agent/new", "agent/old", *made.loaded())
+    assert [group.task for group in found.only_a] == ["mul"]
+    assert [(part.a.eval_type, len(part.pairs)) for part in found.parts] == [
+        ("capability", 1),
+        ("regression", 1),
+    ]
+
+
+def test_one_id_in_two_imports_is_two_tasks(made):
+    fill(made, "alpha", ["P"], suite="airline")
+    fill(made, "beta", ["F"], suite="retail")
+    with pytest.raises(BadInput, match="no task with fair trials of both"):
+        compare("alpha", "beta", *made.loaded())
+
+
+def ranks(made):
+    (board,) = leaderboards(made.groups())
+    (ranking,) = board.rankings
+    return {e.total.subject.harness: (e.best_rank, e.worst_rank) for e in ranking.entries}, board
+
+
+def test_a_leaderboard_allows_for_multiple_comparisons(made):
+    fill(made, "alpha", "PPPPPP")
+    fill(made, "beta", "FFFFFF")
+    assert ranks(made)[0] == {"alpha": (1, 1), "beta": (2, 2)}
+    # p = 0.031 stands alone, but not as one of three.
+    fill(made, "gamma", "PPPFFF")
+    assert list(ranks(made)[0].items()) == [("alpha", (1, 3)), ("gamma", (1, 3)), ("beta", (1, 3))]
+
+
+def test_a_leaderboard_ranks_only_like_with_like(made):
+    fill(made, "alpha", "PF")
+    fill(made, "beta", "FF")
+    fill(made, "fewer", "P")
+    fill(made, "blind", "PP", configuration={"adapter": "manual", "tests_tasks": True})
+    ranked, board = ranks(made)
+    assert set(ranked) == {"alpha", "beta"}
+    assert {entry.total.subject.harness for entry in board.unranked} == {"fewer", "blind"}

@@ -1,0 +1,127 @@
+import csv
+from collections import defaultdict
+from itertools import combinations, combinations_with_replacement, product
+from statistics import fmean
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from statsmodels.stats.proportion import proportion_confint
+
+from generator.analysis.statistics import (
+    Count,
+    effective_size,
+    interval,
+    mean_rate,
+    pass_at_k,
+    pass_hat_k,
+    task_verdict,
+    trials_per_task,
+    trials_to_settle,
+)
+from generator.analysis.wording import p_value, percent
+from tests.support import shared
+
+
+def counts(most=8):
+    return st.integers(1, most).flatmap(lambda n: st.builds(Count, st.integers(0, n), st.just(n)))
+
+
+@given(counts(500))
+def test_one_task_has_wilsons_interval(count):
+    expected = proportion_confint(*count, method="wilson")
+    assert interval([count], "these-tasks") == pytest.approx(expected, abs=1e-12)
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=30))
+def test_these_tasks_pool_equal_counts(passes):
+    expected = proportion_confint(sum(passes), 5 * len(passes), method="wilson")
+    assert interval([Count(c, 5) for c in passes], "these-tasks") == pytest.approx(expected)
+
+
+@given(st.lists(counts(), min_size=1, max_size=30))
+def test_other_tasks_are_never_better_known_than_these(tasks):
+    here, beyond = interval(tasks, "these-tasks"), interval(tasks, "tasks-like-these")
+    assert 0 <= beyond.low <= here.low + 1e-12
+    assert here.low <= mean_rate(tasks) <= here.high
+    assert here.high - 1e-12 <= beyond.high <= 1
+    assert len(tasks) <= effective_size(tasks) <= len(tasks) * trials_per_task(tasks) + 1e-9
+
+
+@pytest.mark.parametrize("trials", [1, 5])
+def test_coverage_at_six_tasks_over_every_possible_lab(trials):
+    labs = list(combinations_with_replacement(range(trials + 1), 6))
+    tallies = [[lab.count(passed) for passed in range(trials + 1)] for lab in labs]
+    ends = [interval([Count(c, trials) for c in lab], "tasks-like-these") for lab in labs]
+    for mean, correlation in product([0.5, 0.8, 0.95], [0.1, 0.5, 0.9]):
+        weight = 1 / correlation - 1
+        one_task = stats.betabinom.pmf(
+            range(trials + 1), trials, mean * weight, (1 - mean) * weight
+        )
+        chances = stats.multinomial.pmf(tallies, 6, one_task / one_task.sum())
+        assert chances[[low <= mean <= high for low, high in ends]].sum() >= 0.93
+
+
+def test_effective_size_worked_by_hand():
+    # m = 3/4, v = 3/32, r = 1/2, w = 1, r′ = 3/4.
+    assert effective_size([Count(4, 4), Count(4, 4), Count(3, 4), Count(1, 4)]) == pytest.approx(
+        16 / 3
+    )
+    assert effective_size([Count(5, 5)] * 12) == 12
+
+
+@given(st.lists(counts(7), min_size=1, max_size=4))
+def test_pass_at_k_and_pass_hat_k_agree_with_trying_every_draw(tasks):
+    def chance(rule, k):
+        outcomes = ([True] * c + [False] * (n - c) for c, n in tasks)
+        return fmean(fmean(map(rule, combinations(each, k))) for each in outcomes)
+
+    every_k = range(1, min(n for _, n in tasks) + 1)
+    assert pass_at_k(tasks) == pytest.approx({k: chance(any, k) for k in every_k})
+    assert pass_hat_k(tasks) == pytest.approx({k: chance(all, k) for k in every_k})
+
+
+def test_tau_bench_published_figures():
+    outcomes = defaultdict(list)
+    with shared("samples/csv/tau-bench-airline-gpt-4o.csv").open() as file:
+        for row in csv.DictReader(file):
+            outcomes[row["task"]].append(int(row["passed"]))
+    found = pass_hat_k([Count(sum(each), len(each)) for each in outcomes.values()])
+    assert [round(chance, 3) for chance in found.values()] == [0.420, 0.273, 0.220, 0.200]
+
+
+@pytest.mark.parametrize(
+    ("passed", "trials", "verdict"),
+    [
+        (0, 0, "unclear"),
+        (3, 3, "unclear"),
+        (0, 3, "unclear"),
+        (4, 4, "well"),
+        (0, 4, "poorly"),
+        (4, 5, "inconsistently"),
+        (8, 10, "inconsistently"),
+        (9, 10, "well"),
+        (12, 15, "well"),
+        (3, 15, "poorly"),
+        (79, 100, "inconsistently"),
+    ],
+)
+def test_verdicts(passed, trials, verdict):
+    assert task_verdict(passed, trials) == verdict
+
+
+@given(counts(20))
+def test_trials_to_settle_is_the_fewest(count):
+    def could_settle(more):
+        verdicts = {task_verdict(count.passed + p, count.trials + more) for p in range(more + 1)}
+        return bool(verdicts & {"well", "poorly"})
+
+    needed = trials_to_settle(*count)
+    assert could_settle(needed)
+    assert not any(map(could_settle, range(needed)))
+
+
+def test_rounding_never_flatters():
+    assert [percent(r) for r in (0, 0.001, 0.999, 1, None)] == ["0%", "<1%", ">99%", "100%", "–"]
+    assert [p_value(p) for p in (0.0499, 0.05)] == ["p = 0.049", "p = 0.05"]

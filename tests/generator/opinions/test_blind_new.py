@@ -1,0 +1,103 @@
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from generator.blind import MASK, Dealer, Mask
+from runner.records.errors import BadInput
+from tests.generator.opinions.rounds import MODELS, adding, authors, cast, deal, rivals, score
+
+
+def test_nothing_in_the_page_tells_the_harness(lab):
+    lab.made.task()
+    secrets = ["codex", "claude", "anthropic", "agents.md"]
+    for number, harness in enumerate(["alder", "birch"]):
+        own = {"id": f"20260101T00000{number}Z-k3f9x{number}", "batch": f"batch-of-{number}"}
+        own |= {"harness": harness, "model": MODELS[harness], "harness_version": f"0.16{number}.0"}
+        secrets += [*own.values(), f"k3f9x{number}", MODELS[harness][:5]]
+        lines = [f"# {value} {value.upper()} my_{value}Helper" for value in own.values()]
+        lines += [f"k3f9x{number}", "Co-Authored-By: Claude Opus 4.5 <noreply@anthropic.com>"]
+        patch = adding(*lines, path=f".{harness}/codex.py") + adding("kept", path="AGENTS.md")
+        lab.made.trials("add", "PF"[number], files={"diff.patch": patch.encode()}, **own)
+
+    dealt = deal(lab, "alder", "birch")
+    page = Path(dealt["page"])
+    source = (page.name + page.read_text()).lower()
+    assert [secret for secret in secrets if secret.lower() in source] == []
+    assert "+kept" in source
+    assert "these two changes is the same" in source, "neither outcome nor name's length shows"
+    assert all(result["id"] in Path(dealt["key"]).read_text() for result in lab.results())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "shown"),
+    [
+        ("my-agent", "My Agent, my_agent, myAgent", "[name], [name], [name]"),
+        ("elm", "elm helm elms useElm(ELM_KEY)", "[name] helm elms use[name]([name]_KEY)"),
+        ("a", "return a + b", "return a + b"),
+        ("o3", "by o3-mini, foo3", "by [name], foo3"),
+        ("x", "by gpt-5.1-codex-max or Gemini 2.5 Pro today", "by [name] or [name] today"),
+        ("x", "max(pro, mini)\n+codex\n+5", "max(pro, mini)\n+[name]\n+5"),
+    ],
+)
+def test_names_are_hidden_and_ordinary_code_is_kept(name, text, shown):
+    assert Mask([], [name])(text) == shown
+
+
+@settings(max_examples=40)
+@given(st.from_regex(r"[b-d]{5,9}([-./][b-d0-9]{1,4}){0,3}", fullmatch=True), st.text(), st.text())
+def test_a_long_name_is_hidden_wherever_it_stands(name, before, after):
+    masked = Mask([], [name])(before + name.upper() + after)
+    assert name not in masked.lower()
+    assert MASK in masked
+    assert masked.count("\n") == (before + after).count("\n")
+
+
+def test_pairs_cover_tasks_first_in_any_order_with_even_sides(lab):
+    rivals(lab, ["one", "two", "three", "four"], outcomes="PPF")
+    dealer, openings = Dealer(*lab.made.loaded()), set()
+    for _ in range(60):
+        matches = dealer.deal(["alder", "birch"], 8)
+        assert set(Counter(match.task for match in matches).values()) == {2}
+        assert Counter(match.left.side for match in matches) == {"alder": 4, "birch": 4}
+        assert len({result.id for match in matches for result in match.results}) == 16
+        openings |= {matches[0].task, matches[0].left.side}
+    assert openings == {"one", "two", "three", "four", "alder", "birch"}
+
+
+def test_only_fair_trials_with_a_diff_are_dealt(lab):
+    trials = rivals(lab, ["one", "two"], ("alder", "birch", "cedar"), "PFE")
+    lab.made.exclude(trials["one", "cedar"][0])
+    own = {"harness": "cedar", "model": MODELS["cedar"], "files": {"diff.patch": b"no diff"}}
+    lab.made.trials("one", "P", **own)
+    dealt = lab.json("blind", "new", "alder", "birch", "cedar", "--passed", "--select", "one")
+    assert [(task, {*sides}) for task, *sides in authors(lab, dealt)] == [
+        ("one", {"alder", "birch"})
+    ]
+
+
+def test_versions_of_one_harness_are_ranked_apart(lab):
+    lab.made.task()
+    for version in ("1.0", "2.0"):
+        lab.made.trials("add", "P", harness="alder", harness_version=version)
+    dealt = deal(lab, "alder@1.0", "alder@2.0")
+    (ranking,) = score(lab, cast(lab, dealt, ["alder"]))["rankings"]
+    assert {rank["name"] for rank in ranking["ranks"]} == {"alder/m1@1.0", "alder/m1@2.0"}
+
+
+def test_bad_requests_name_their_cause_and_write_nothing(lab):
+    rivals(lab, ["add"], outcomes="F")
+    both = ["alder", "birch"]
+    for sides, flags, cause in [
+        (["alder"], {}, "at least two"),
+        (["alder", "brich"], {}, 'Did you mean "birch"'),
+        (["alder", "alder/larch-7"], {}, "name the same trials"),
+        (both, {"passed": True}, "No task has a passing trial"),
+        (both, {"out": lab.root / "site_src/vote.html"}, "which is published"),
+        (both, {"out": lab.root / "mkdocs.yml"}, "exists"),
+    ]:
+        with pytest.raises(BadInput, match=cause):
+            deal(lab, *sides, **flags)
+    assert not (lab.root / "ballots").exists()

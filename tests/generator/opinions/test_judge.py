@@ -1,0 +1,112 @@
+import json
+
+import pytest
+
+from runner.harnesses.codex import _scripted
+from runner.harnesses.protocol import Step
+from runner.harnesses.scripted_model import ScriptedModel
+from runner.sandbox import why_no_sandbox
+from tests.generator.opinions.rounds import add_judge, adding, reply, rivals
+from tests.support import need, patch_to
+
+KEY = "dummy-key-of-the-judge"
+
+
+def judgements(lab):
+    return [json.loads(p.read_text()) for p in sorted(lab.root.glob("runs/*/*/judgement-*.json"))]
+
+
+def test_codex_scores_a_diff_and_its_failures_are_errors(lab):
+    lab.made.task()
+    patch = (patch_to("b + a") + adding("# alder wrote this", "```")).encode()
+    lab.made.trials("add", "PPPP", harness="alder", files={"diff.patch": patch})
+    steps = [
+        Step(text=f"```json\n{reply(4, f'It read {KEY}.', logic=2)}\n```"),
+        Step(text=reply(style=9)),
+        Step(status=401, error={"error": {"message": "Incorrect API key provided"}}),
+    ]
+    lab.env["CODEX_API_KEY"] = KEY
+    with ScriptedModel(steps) as model:
+        args = _scripted([], model.url)
+        lab.add_harness("critic", use="codex", executable=need("codex"), args=args)
+        result = lab.json("judge", "--harness", "critic", "--model", "scripted", status=3)
+
+    (stored,) = judgements(lab)
+    assert (stored["judge"]["model"], stored["judge"]["rubric"]) == ("scripted", 1)
+    assert stored["scores"]["logic"] == {"score": 2, "reason": "It read [redacted]."}
+    assert stored["usage"]["output"] > 0
+    malformed, refused = (failure["error"] for failure in result["failed"])
+    assert "malformed: style.score" in malformed
+    assert "the login failed" in refused
+    assert "1 more went unasked" in result["error"]
+    asked = model.requests[0]["body"]["input"][-1]["content"][0]["text"]
+    for part in ("add(2, 3) should be 5.", "+    return a + b", "````diff", "# [name] wrote this"):
+        assert part in asked
+    assert "alder" not in asked
+    assert "passed" not in asked
+
+
+def test_scores_change_no_result_and_are_not_asked_for_twice(lab):
+    rivals(lab, ["one", "two"], outcomes="F")
+    add_judge(lab)
+    judge = ["judge", "--harness", "critic"]
+    before = lab.json("summary")
+    assert "Would ask critic about 2 trials" in lab.evallab(*judge, "one", "--dry-run").stdout
+    assert not judgements(lab)
+    assert lab.json(*judge, "--of", "birch", "--max-trials", 1)["skipped_by_reason"] == {
+        "max_trials": 1
+    }
+
+    result = lab.json(*judge, "--jobs", 2)
+    assert (len(result["scored"]), result["skipped_by_reason"]) == (3, {"scored": 1})
+    (found,) = result["judges"]
+    assert [(row["name"], row["logic"]) for row in found["means"]] == [
+        ("alder/larch-7", 5),
+        ("birch/rowan-2", 2),
+    ]
+    assert found["agreement"]["status"] == "uncalibrated"
+    assert lab.json("summary") == before
+
+    again = lab.evallab(*judge, "--again", "--trial", result["scored"][0]["trial"]).stdout
+    assert "Model-labelled by critic/elm-9, rubric 1: uncalibrated." in again
+    assert len(judgements(lab)) == 5
+
+    lab.cards()
+    path = next(lab.root.glob("runs/*/*/judgement-*.json"))
+    path.write_text(path.read_text().replace("one line", "two lines"))
+    assert f"{path.name}: was edited" in lab.evallab("audit", status=1).stderr
+
+
+def test_what_cannot_be_judged_is_skipped_with_its_reason(lab):
+    lab.made.task()
+    lab.made.trials("add", "F", files={"diff.patch": b""})
+    lab.made.trials("add", "P", files={"diff.patch": adding("x" * 200_000).encode()})
+    lab.made.trials("add", "E")
+    lab.made.trials("far", "P", origin="table")
+    add_judge(lab)
+    skipped = lab.json("judge", "--harness", "critic")["skipped_by_reason"]
+    assert skipped == {"no_change": 1, "too_large": 1, "no_reference": 1}
+    assert "cannot be asked" in lab.evallab("judge", "--harness", "manual", status=2).stderr
+
+
+def test_a_judge_that_keeps_failing_is_not_asked_on(lab):
+    rivals(lab, ["add"], outcomes="PP")
+    add_judge(lab, script=f"echo '{reply()}'; echo broken >&2; exit 1")
+    lab.env["EVALLAB_SANDBOX"] = "none"
+    complaint = lab.evallab("judge", "--harness", "critic", status=3).stderr
+    assert "No sandbox" in complaint
+    assert complaint.count("gave no answer: exit status 1") == complaint.count("broken") == 3
+    assert not judgements(lab)
+
+
+def test_the_judge_writes_only_to_its_own_folders(lab):
+    if why := why_no_sandbox():
+        pytest.skip(why)
+    rivals(lab, ["add"], ["alder"])
+    places = {"here": ".", "runs": lab.root / "runs", "own": "$EVALLAB_HOME", "tmp": "$TMPDIR"}
+    tries = [f'touch "{place}/x" && did="$did {name}"' for name, place in places.items()]
+    tries += [f'cat "{lab.root}/evallab.yaml" && did="$did read"', 'did="$did$(ls -A)"']
+    add_judge(lab, script="; ".join([*tries, f"printf '{reply(reason='%s')}' \"$did\" - - -"]))
+    lab.evallab("judge", "--harness", "critic")
+    assert judgements(lab)[0]["scores"]["scope"]["reason"] == "own tmp"
+    assert not list(lab.tmp.glob("*/question-*"))

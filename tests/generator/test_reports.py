@@ -1,0 +1,143 @@
+import json
+import shutil
+
+import pytest
+
+from generator.analysis.pins import ClaimEvidence
+from generator.reports import freeze_report
+from runner.records.errors import GateFailed
+from tests.generator.analysis.test_claims import reports
+from tests.support import shared
+
+WELL = {"verdict": "well", "passed": 5, "trials": 5}
+
+
+def freeze(made, keep=False):
+    path = made.root / "site_src/reports/report.md"
+    freeze_report(made.lab, path, ClaimEvidence(*made.loaded()), keep=keep)
+    made.live = True
+    return path.with_name("report.frozen.json")
+
+
+def errors(made):
+    return "\n".join(map(str, reports(made)[0].problems))
+
+
+def test_a_draft_holds_true_claims_and_can_be_frozen(lab, made):
+    for task in ("sub", "mul", "div", "neg"):
+        made.task(task, public_fix=True)
+    made.task("payroll", private=True)
+    made.exclude(made.trials("add", "FPPPP")[0])
+    for task, letters in {"sub": "FFFF", "mul": "PF", "div": "PE", "payroll": "PPPP"}.items():
+        made.trials(task, letters)
+    made.trials("neg", "PPPP", harness="other", flags=[{"kind": "bundle", "detail": "read it"}])
+    assert lab.json("report", "new", "first-look")["claims"] == 4
+    text = (lab.root / "site_src/reports/first-look.md").read_text()
+    headings = ["Conditions", "Did well", "Did poorly", "Did inconsistently", "Exclusions"]
+    assert all(f"## {heading}\n" in text for heading in [*headings, "Recommendations", "Limits"])
+    assert "agent/m1 did well on add, passing 4 of 4 trials." in text
+    assert "excluded: 1" in text
+    assert "until its flagged passes are reviewed" in text
+    assert "training data" in text
+    assert "payroll" not in text
+    assert "exists" in lab.evallab("report", "new", "first-look", status=2).stderr
+    assert lab.json("report", "freeze")["trials"] == 13
+    assert errors(made) == ""
+
+
+def test_a_draft_of_real_trials(lab):
+    lab.evallab("import", shared("samples/csv/coding-agent-eval-lab-starter-suite.csv"))
+    lab.evallab("report", "new", "real")
+    assert "better_than: claude-code/" in (lab.root / "site_src/reports/real.md").read_text()
+    assert lab.json("report", "freeze", "site_src/reports/real.md")["trials"] == 240
+
+
+def test_bad_names(lab, made):
+    assert "cannot name a report" in lab.evallab("report", "new", "../up", status=2).stderr
+    assert "No published task" in lab.evallab("report", "new", "early", status=2).stderr
+    made.report(WELL)
+    assert 'mean "report"?' in lab.evallab("report", "freeze", "reprot", status=2).stderr
+
+
+def test_a_frozen_report_outlives_a_new_version_model_and_pin(made):
+    made.task("sub")
+    made.trials("add", "PPP")
+    made.trials("sub", "PP")
+    made.report(WELL | {"tasks": None, "suite": "toy"})
+    freeze(made)
+    made.task("sub", commit="b" * 40)
+    made.task("mul")
+    for task in ("add", "sub", "mul"):
+        made.trials(task, "FF", model="m2", harness_version="2.0")
+    made.trials("add", "F", harness_version="2.0")
+    (claim,) = reports(made)[0].claims
+    assert claim.supported
+    assert claim.name == "agent/m1"
+    assert claim.notes == [
+        "Rests on an earlier version of the task: sub.",
+        "Not counted: 5 trials added since the freeze.",
+    ]
+    with pytest.raises(GateFailed, match=r"(?s)several models.*earlier freeze stands"):
+        freeze(made)
+    assert errors(made) == ""
+
+
+def test_what_was_stale_at_the_freeze_stays_so(made):
+    made.trials("add", "FF")
+    made.task(prompt="Clearer.")
+    made.trials("add", "PPPPP")
+    made.report(WELL)
+    freeze(made)
+    made.task()
+    assert errors(made) == ""
+
+
+def test_a_later_exclusion_or_regrade_still_counts(made):
+    first, *_ = made.trials("add", "PPPPP")
+    made.report(WELL)
+    freeze(made)
+    made.exclude(first)
+    assert "4 of 4 fair trials passed" in errors(made)
+    made.exclude(first, undo=True)
+    made.task(test=["python3 stricter.py"])
+    assert errors(made) == ""
+    made.regrade(first, "F")
+    assert "4 of 5 fair trials passed" in errors(made)
+
+
+def test_a_pin_removed_by_hand_is_drift(made):
+    *_, failure = made.trials("add", "PPPPPF")
+    made.report({"passed": 5})
+    pins = freeze(made)
+    record = json.loads(pins.read_text())
+    pins.write_bytes(b"\xef\xbb\xbf" + json.dumps(record, indent=1).replace("\n", "\r\n").encode())
+    assert errors(made) == ""
+    record["pins"][0]["tasks"]["add"]["trials"].remove(failure.id)
+    pins.write_text(json.dumps(record))
+    assert "report.frozen.json: was edited after the freeze" in errors(made)
+    assert not reports(made)[0].claims[0].supported
+
+
+@pytest.mark.parametrize("fields", [{}, {"origin": "table", "batch": "20260101T000000Z-abcdef"}])
+def test_a_trial_hidden_during_the_freeze_is_drift(made, tmp_path, fields):
+    *_, failure = made.trials("add", "PPPPPF", **fields)
+    shutil.move(failure.folder, tmp_path / "aside")
+    made.report({"passed": 5})
+    freeze(made)
+    shutil.move(tmp_path / "aside", failure.folder)
+    assert f"leaves out 1 earlier trial ({failure.id})" in errors(made)
+    freeze(made, keep=True)
+    assert reports(made)[0].claims[0].total.trials == 6
+    shutil.rmtree(failure.folder)
+    assert f"gone, or no longer published: runs/add/{failure.id}" in errors(made)
+
+
+def test_a_claim_added_later_is_pinned_without_moving_the_others(made):
+    made.trials("add", "PPPPP")
+    made.report(WELL)
+    freeze(made)
+    made.trials("add", "F", model="m2")
+    made.report(WELL | {"says": "Reworded."}, {"harness": "agent/m2", "passed": 0})
+    assert errors(made).count("evallab report freeze site_src/reports/report.md --keep") == 1
+    freeze(made, keep=True)
+    assert errors(made) == ""

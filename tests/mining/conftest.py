@@ -1,9 +1,0 @@
-import pytest
-
-from tests.mining.repositories import Repo
-from tests.support import BUGGY
-
-
-@pytest.fixture
-def repo(lab):
-    return Repo(lab.base / "my project", {"calc.py": BUGGY, "README.md": "A calculator.\n"})

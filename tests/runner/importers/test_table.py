@@ -1,0 +1,112 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner.importers.table import Decimals, count, guarded, unguarded
+from tests.runner.importers.foreign import (
+    buckets,
+    by_task,
+    counts,
+    imported,
+    lines,
+    problems,
+    write,
+)
+
+CLEAN = "task,harness,passed,duration_s,input_tokens\na,h,1,1234.5,12000\nb,h,0,,\nc,h,,,\n"
+SAVED = {
+    "clean": CLEAN,
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "title and empty rows": "Tasks, by harness\n,,\n\n" + CLEAN.replace("b,", ",,,,\n\nb,"),
+    "header twice": CLEAN.replace("b,", CLEAN.split()[0] + "\nb,"),
+    "German": "sep=;\nTask;Harness;Passed;Duration (s);Input Tokens\n"
+    "a;h;WAHR;1.234,50;12.000\nb;h;FALSCH;;\nc;h;;;\n",
+    "typed": 'TASK, Agent, Result, Duration, input tokens,\na, h, Pass, 0:20:34.5, "12,000",\n'
+    "b, h, no, -, n/a,\nc, h, N/A, , ,\n",
+    "JSON Lines": lines(
+        {"task": "a", "harness": "h", "passed": True, "duration_s": 1234.5, "input_tokens": 12e3},
+        {"Task": "b", "harness": "h", "passed": "fail"},
+        {"task": "c", "harness": "h", "passed": None},
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_means_the_same_however_it_was_saved(lab, inbox, form):
+    name = "t.jsonl" if form == "JSON Lines" else "t.csv"
+    report = imported(lab, write(inbox, {name: SAVED[form]}))
+    assert (counts(report), report.problems) == ((1, 1, 1), [])
+    first = by_task(lab)["a"]
+    assert (first["outcome"], first["duration_s"], buckets(first)[0]) == ("passed", 1234.5, 12000)
+
+
+HEAD = "task,harness,passed"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{HEAD}\na,h,1\nb,h,maybe\n", 't.csv:3: passed: "maybe" is no verdict'),
+        (f"{HEAD}\na,h,1\n,h,1\n", "t.csv:3: task is empty"),
+        (f"{HEAD}\na,h,1\nb,h", "t.csv:3: has 2 cells under 3 headings"),
+        (f"{HEAD}\na,b,h,1\n", "double quotes"),
+        (f'{HEAD}\n"a,h,1\nb,h,1\n', "is not a valid table"),
+        (f"{HEAD},Passed\na,h,1,0\n", "two columns"),
+        (f"{HEAD},trial\na,h,1,1\na,h,0,1\n", 't.csv:3: repeats trial "1" of line 2'),
+        (f'{HEAD},cost\na,h,1,"1,234"\n', '"1,234" is ambiguous'),
+        (f"{HEAD},cost\na,h,1,-2\n", "out of range"),
+        (f"{HEAD},duration\na,h,1,12:30\n", '"12:30" is ambiguous'),
+        (f"{HEAD},started_at\na,h,1,01/02/2025\n", "day or month first"),
+        (f"{HEAD}\na,h,5\n", "--threshold"),
+        (f"{HEAD}\n", "no rows"),
+        ("task,passed\na,1\n", "--harness"),
+        ("task,harness,pased\na,h,1\n", 'no column "passed". Unused here: pased'),
+        (f"{HEAD}\ncafé,h,1\n".encode("cp1252"), "t.csv:2: is not UTF-8"),
+        ("", "has no header"),
+        (HEAD + "\n" * 1_000_100, "limit of 1,000,000 rows"),
+    ],
+    ids=lambda value: str(value)[-20:],
+)
+def test_a_doubtful_table_is_refused_whole(lab, inbox, text, message):
+    assert message in problems(imported(lab, write(inbox, {"t.csv": text})))
+    assert not lab.results()
+
+
+def test_a_row_is_known_in_a_copy_and_in_a_table_that_grew(lab, inbox):
+    twice = f"{HEAD}\na,h,1\na,h,1\n"
+    assert imported(lab, write(inbox, {"t.csv": twice}), suite="s").added == 2
+    assert imported(lab, write(inbox, {"copy.csv": twice}), suite="s").added == 0
+    assert imported(lab, write(inbox, {"t.csv": twice + "a,h,0\n"}), suite="s").added == 1
+    assert imported(lab, write(inbox, {"next.csv": f"{HEAD}\na,h,1\n"}), suite="s").added == 1
+
+
+def test_a_name_typed_in_two_ways_is_one_name(lab, inbox):
+    text = f"{HEAD}\ncafé,Codex,1\ncafe\u0301,codex,0\nCAFÉ,codex,0\n"
+    (source,) = imported(lab, write(inbox, {"t.csv": text})).sources
+    assert {(r["imported"]["task"], r["harness"]) for r in lab.results()} == {("café", "codex")}
+    assert 'Read harness "Codex" as "codex".' in source.notes
+
+
+def test_prompt_tokens_include_the_cached_ones(lab, inbox):
+    imported(lab, write(inbox, {"t.csv": f"{HEAD},prompt_tokens,cached_tokens\na,h,1,100,70\n"}))
+    assert buckets(lab.results()[0]) == [30, 70, None, None]
+
+
+@given(st.integers(0, 10**12), st.sampled_from([",", ".", " ", "\u202f", "'", ""]))
+def test_counts_survive_any_grouping(number, mark):
+    assert count(f"{number:,}".replace(",", mark)) == number
+
+
+@given(st.integers(0, 10**11), st.booleans())
+def test_amounts_survive_either_decimal_mark(cents, european):
+    text = f"{cents / 100:,.2f}"
+    text = text.translate(str.maketrans(",.", ".,")) if european else text
+    assert Decimals([text], ";").amount(text) == cents / 100
+
+
+@given(st.text("=+-@';\" a1", max_size=8))
+def test_guarding_against_formulas_can_be_undone(text):
+    assert unguarded(guarded(text)) == text
+    assert not any(cell.strip('" ').startswith(tuple("=+-@")) for cell in guarded(text).split(";"))
