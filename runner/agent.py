@@ -1,4 +1,4 @@
-"""The actor that is an agent CLI."""
+"""An agent CLI: how it is configured and found, and one turn of it from start to exit."""
 
 import os
 import re
@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil
 from pathlib import Path
-from typing import Protocol
 
 from runner.container import ContainerSandbox
-from runner.harnesses.protocol import Harness, Job, Login, Output, Reading, Resumable
-from runner.harnesses.registry import ShellCommand, load_adapter
-from runner.process import EVENTS_LIMIT, CappedLog, Command, Exit, allowed_environment
+from runner.harnesses.protocol import Harness, Job, Launch, Login, Output, Reading, Resumable
+from runner.harnesses.registry import MANUAL, ShellCommand, harness_settings, load_adapter
+from runner.process import EVENTS_LIMIT, CappedLog, Command, allowed_environment
 from runner.programs import command_output
 from runner.records.errors import CannotRun
 from runner.records.fields import fingerprint
@@ -24,55 +23,42 @@ from runner.records.stored import EVENTS
 from runner.records.task import Task
 from runner.records.text import last_lines
 from runner.records.transcript import Event
-from runner.records.trial import Configuration, Conversation, Kind, Probe, Usage
+from runner.records.trial import Configuration, Conversation, Usage
 from runner.sandbox import Sandbox, installation
 from runner.workspace.files import remove
+from runner.workspace.snapshots import Change
 from runner.workspace.workspace import Workspace
 
-
-# ~ Who makes a change, and what they leave besides it.
-@dataclass(frozen=True)
-class Role:
-    """How the actor appears in a record."""
-
-    kind: Kind
-    harness: str
-    version: str | None = None
-    configuration: Configuration | None = None
-    probe: Probe | None = None
-
-
-@dataclass
-class Attempt:
-    reading: Reading = field(default_factory=Reading)
-    duration_s: float | None = None
-    files: dict[str, bytes] = field(default_factory=dict)
-    """Raw output, not yet redacted."""
-    secrets: Sequence[str] = ()
-    conversation: Conversation | None = None
-
-
-class Actor(Protocol):
-    @property
-    def role(self) -> Role: ...
-
-    def attempt(self, workspace: Workspace) -> Attempt:
-        """Changes the workspace. Nothing that it started may still be running afterwards."""
-
-
-# ~ A named harness configuration, as found on this machine.
-def configuration_fingerprint(configuration: Configuration) -> str:
-    counted = {"adapter", "model", "args", "command", "timeout"}
-    return fingerprint(configuration.model_dump(include=counted, exclude_defaults=True))
+STDERR = "stderr.log"
+# Some prices rise for one very long request. A trial's tokens are the sum of many shorter ones.
+_TOKENS_PRICED_AT_ONCE = 100_000
+_SYSTEM_FOLDERS = {
+    Path(prefix + folder)
+    for prefix in ("/", "/usr/", "/usr/local/")
+    for folder in ("", "bin", "sbin", "lib", "lib64", "libexec", "share")
+} | {Path(name) for name in ("/etc", "/dev", "/proc", "/sys", "/run", "/var", "/opt", "/home")}
 
 
 @dataclass(frozen=True)
 class ConfiguredHarness:
+    """A harness with its settings from `evallab.yaml`, as it is found on this machine."""
+
     lab: Lab
     name: str
     settings: HarnessSettings
 
+    @classmethod
+    def named(cls, lab: Lab, name: str, model: str | None = None) -> "ConfiguredHarness":
+        """Looks up a name from `evallab.yaml` or an adapter's. `model` replaces its own."""
+        settings = harness_settings(lab.settings, name)
+        return cls(lab, name, settings.model_copy(update={"model": model or settings.model}))
+
+    @property
+    def is_manual(self) -> bool:
+        return self.settings.use == MANUAL
+
     def configuration(self, timeout: int | None) -> Configuration:
+        """Returns its settings as a trial records them."""
         values = self.settings.model_dump(include=set(Configuration.model_fields))
         return Configuration(adapter=self.settings.use, timeout=timeout, **values)
 
@@ -83,6 +69,7 @@ class ConfiguredHarness:
 
     @cached_property
     def executable(self) -> str:
+        """Finds the CLI's program, or raises CannotRun with the way to install it."""
         named = self.settings.executable
         wanted = str(self.path(named)) if named and "/" in named else named
         if found := shutil.which(wanted or self.adapter.program):
@@ -113,11 +100,12 @@ class ConfiguredHarness:
         return {name: os.environ[name] for name in self.settings.pass_env if name in os.environ}
 
     def path(self, setting: str) -> Path:
+        """Resolves a path in its settings, which may start at the lab's root or at `~`."""
         return self.lab.root / Path(setting).expanduser()
 
     @cached_property
     def named_paths(self) -> list[Path]:
-        """What its command or arguments name by an absolute path."""
+        """Lists the existing files that its command or arguments name by an absolute path."""
         text = self.settings.command or ""
         try:
             words = shlex.split(text)
@@ -128,22 +116,10 @@ class ConfiguredHarness:
         return [Path(w) for w in words if w.startswith("/") and os.path.exists(w)]  # noqa: PTH110
 
 
-# ~ An agent CLI in a task's container: the image's own if it has one, or else this machine's.
-_SYSTEM = {
-    Path(prefix + folder)
-    for prefix in ("/", "/usr/", "/usr/local/")
-    for folder in ("", "bin", "sbin", "lib", "lib64", "libexec", "share")
-} | {Path(name) for name in ("/etc", "/dev", "/proc", "/sys", "/run", "/var", "/opt", "/home")}
-
-
-def belongs_to_the_image(path: Path) -> bool:
-    """A command that names /usr/bin/python3 means the image's."""
-    tops = ("bin", "sbin", "lib", "lib64", "usr", "etc", "dev", "proc", "sys", "run", "var")
-    return path in _too_wide() or (path.parts[1] in tops and path.parts[1:3] != ("var", "folders"))
-
-
 @dataclass(frozen=True)
 class ContainerHarness(ConfiguredHarness):
+    """A harness in a task's container: the image's own CLI if it has one, else this machine's."""
+
     container: ContainerSandbox
     hidden: frozenset[Path]
 
@@ -152,14 +128,16 @@ class ContainerHarness(ConfiguredHarness):
         return self._in_image or str(self._on_host)
 
     @cached_property
-    def lent(self) -> list[Path]:
-        """What of this machine the CLI needs. It never covers the image's own programs."""
-        return [] if self._in_image else [*installation(self._on_host, self.hidden | _too_wide())]
+    def lent_paths(self) -> list[Path]:
+        """Lists what of this machine the CLI needs. It never covers the image's own programs."""
+        if self._in_image:
+            return []
+        return list(installation(self._on_host, self.hidden | _too_wide_to_lend()))
 
     @cached_property
     def version(self) -> str | None:
         def printed(arguments: Sequence[str]) -> str:
-            code, text = self.container.printed([self.executable, *arguments], self.lent)
+            code, text = self.container.printed([self.executable, *arguments], self.lent_paths)
             if code != 0:
                 whose = "Its own" if self._in_image else "It has none, and this machine's"
                 raise CannotRun(
@@ -191,14 +169,35 @@ class ContainerHarness(ConfiguredHarness):
         return f"Install it in the image: {self.adapter.install}"
 
 
-def _too_wide() -> set[Path]:
-    home = Path.home().resolve()
-    return _SYSTEM | {home, home / ".local", Path("/tmp")}
+@dataclass(frozen=True)
+class AgentFolders:
+    """Where an agent CLI runs: its folders, and the environment and sandbox around it."""
+
+    work: Path
+    home: Path
+    tmp: Path
+    private: Path
+    """For the runner's own files, which the agent cannot see."""
+    environment: Mapping[str, str]
+    sandbox: Sandbox
+    read_only: bool = False
+    """The agent may not write in `work`."""
+    shared: Sequence[Path] = ()
+    """Folders inside the others that a CLI's own sandbox must leave writable."""
+    remembers: bool = False
+    """The CLI's own memory in `home` is wanted."""
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "AgentFolders":
+        shell = workspace.shell
+        folders = (workspace.root, workspace.home, shell.tmp, workspace.private)
+        return cls(*folders, shell.environment, shell.sandbox)
 
 
-# ~ Where an agent CLI is started, and what it is told.
 @dataclass(frozen=True)
 class TurnInput:
+    """What an agent is told in one turn, and how long it has."""
+
     prompt: str
     timeout: int
     network: bool = False
@@ -210,42 +209,153 @@ class TurnInput:
         return cls(task.prompt, task.timeout, task.network)
 
 
+@dataclass
+class ActorOutput:
+    """What an actor leaves besides the changed files. None of it is redacted yet."""
+
+    reading: Reading = field(default_factory=Reading)
+    duration_s: float | None = None
+    files: dict[str, bytes] = field(default_factory=dict)
+    secrets: Sequence[str] = ()
+    """Values that must be redacted from all that is stored."""
+    conversation: Conversation | None = None
+    change: Change | None = None
+    """The actor's own change, where the workspace holds its teammates' work too."""
+    diffs: dict[str, bytes] = field(default_factory=dict)
+    """Earlier states of the change, by the name of the file to store each in."""
+
+
 @dataclass(frozen=True)
-class AgentFolders:
-    folder: Path
-    """The CLI's working folder."""
-    home: Path
-    tmp: Path
-    private: Path
-    """For the runner's own files."""
-    environment: Mapping[str, str]
-    sandbox: Sandbox
-    read_only: bool = False
-    shared: Sequence[Path] = ()
-    """Folders inside the others that a CLI's own sandbox must leave writable."""
-    remembers: bool = False
+class Agent:
+    """A harness that is ready to be started in a sandbox."""
 
-    @classmethod
-    def at(cls, workspace: Workspace) -> "AgentFolders":
-        shell = workspace.shell
-        places = (workspace.root, workspace.home, shell.tmp, workspace.private)
-        return cls(*places, shell.environment, shell.sandbox)
+    harness: ConfiguredHarness
+    readable: Sequence[Path] = ()
+    """What the CLI needs of the places that the sandbox hides."""
+    timeout: int | None = None
+    """Seconds for a turn, in place of the task's."""
 
     @property
-    def writable(self) -> list[Path]:
-        return [self.tmp, self.home] if self.read_only else [self.folder, self.tmp, self.home]
+    def configuration(self) -> Configuration:
+        return self.harness.configuration(self.timeout)
 
-    @property
-    def readable(self) -> list[Path]:
-        return [self.folder] if self.read_only else []
+    def take_turn(self, folders: AgentFolders, turn: TurnInput) -> ActorOutput:
+        """Runs the CLI once on the user's login, and prices the tokens that it used."""
+        output = self._run(folders, turn, os.environ, self.harness.passed_variables)
+        subscription = self.harness.login.kind == "subscription"
+        output.reading.usage = _priced(output.reading.usage, output.reading.model, subscription)
+        return output
+
+    def take_scripted_turn(self, folders: AgentFolders, turn: TurnInput, url: str) -> ActorOutput:
+        """Runs the CLI once against the scripted model at `url`, with no login and no cost."""
+        no_login = folders.home / "no-login"
+        no_login.mkdir(exist_ok=True)
+        output = self._run(folders, turn, {"HOME": str(no_login)}, {}, url)
+        free = {"cost_usd": None, "cost_source": None}
+        output.reading.usage = output.reading.usage.model_copy(update=free)
+        return output
+
+    def _run(
+        self,
+        folders: AgentFolders,
+        turn: TurnInput,
+        user_environment: Mapping[str, str],
+        passed: Mapping[str, str],
+        scripted_url: str | None = None,
+    ) -> ActorOutput:
+        harness = self.harness
+        prompt_file = folders.tmp / "prompt.md"
+        remove(prompt_file)  # An earlier turn may have left a link here.
+        prompt_file.write_text(turn.prompt, encoding="utf-8")
+        job = Job(
+            executable=harness.executable,
+            prompt_file=prompt_file,
+            workspace=folders.work,
+            home=folders.home,
+            model=harness.settings.model,
+            args=harness.settings.args,
+            network=turn.network,
+            environment=folders.environment,
+            user_environment=user_environment,
+            pass_env=harness.settings.pass_env,
+            scripted_url=scripted_url,
+            writable=folders.shared,
+            remembers=folders.remembers,
+        )
+        if turn.session and isinstance(harness.adapter, Resumable):
+            launch = harness.adapter.resume(job, turn.session)
+        else:
+            launch = harness.adapter.launch(job)
+
+        events, stderr = folders.private / EVENTS, folders.private / STDERR
+        with CappedLog(events, EVENTS_LIMIT) as out, CappedLog(stderr) as err:
+            ended = folders.sandbox.run(self._command(folders, turn, launch, passed), out, err)
+        if launch.output_file:
+            _copy_capped(launch.output_file, events)
+
+        reading = _read_output(harness.adapter, Output(events, stderr, ended.code, folders.home))
+        reading.events.insert(0, Event(type="prompt", text=turn.prompt))
+        reading.model = reading.model or harness.settings.model
+        # A CLI that spent its time retrying a provider's error keeps that ending.
+        if ended.code is None and reading.ending == "finished":
+            reading.ending = "machine_slept" if ended.slept else "timed_out"
+        files = {EVENTS: events.read_bytes(), STDERR: stderr.read_bytes()}
+        return ActorOutput(reading, ended.duration_s, files, [*launch.secrets, *passed.values()])
+
+    def _command(
+        self, folders: AgentFolders, turn: TurnInput, launch: Launch, passed: Mapping[str, str]
+    ) -> Command:
+        listed = map(self.harness.path, self.harness.settings.writable)
+        writable = [folders.tmp, folders.home, *launch.writable, *listed]
+        readable = list(self.readable)
+        if folders.read_only:
+            readable.append(folders.work)
+        else:
+            writable.insert(0, folders.work)
+        environment = {**folders.environment, **passed, **launch.environment}
+        timeout = self.timeout or turn.timeout
+        return Command(
+            launch.argv, folders.work, environment, timeout, launch.stdin, writable, readable
+        )
 
 
-# ~ A trial's cost, where its CLI reports none.
-# Some prices rise for one very long request. A trial's tokens are the sum of many shorter ones.
-_TOKENS_PRICED_AT_ONCE = 100_000
+def configuration_fingerprint(configuration: Configuration) -> str:
+    """Hashes the settings that keep the trials of one harness from pooling."""
+    counted = {"adapter", "model", "args", "command", "timeout"}
+    return fingerprint(configuration.model_dump(include=counted, exclude_defaults=True))
 
 
-def priced(usage: Usage, model: str | None, subscription: bool) -> Usage:
+def belongs_to_the_image(path: Path) -> bool:
+    """Says whether a path in a command, such as /usr/bin/python3, means the container's file."""
+    tops = ("bin", "sbin", "lib", "lib64", "usr", "etc", "dev", "proc", "sys", "run", "var")
+    return path in _too_wide_to_lend() or (
+        path.parts[1] in tops and path.parts[1:3] != ("var", "folders")
+    )
+
+
+def _too_wide_to_lend() -> set[Path]:
+    home = Path.home().resolve()
+    return _SYSTEM_FOLDERS | {home, home / ".local", Path("/tmp")}
+
+
+def _read_output(adapter: Harness, output: Output) -> Reading:
+    try:
+        return adapter.read(output)
+    except Exception as error:  # The attempt was paid for: its diff and raw events still stand.
+        return Reading(error=f"The adapter could not read the CLI's output: {error!r}")
+
+
+def _copy_capped(source: Path, target: Path) -> None:
+    with CappedLog(target, EVENTS_LIMIT) as capture:
+        # The agent could have put a link to something hidden in its place.
+        if source.is_file() and source.resolve() == source:
+            with source.open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    capture.write(chunk)
+
+
+def _priced(usage: Usage, model: str | None, subscription: bool) -> Usage:
+    """Adds a cost estimated from list prices, where the CLI reported none."""
     usage = usage.model_copy(update={"api_equivalent": subscription})
     if usage.cost_usd is not None or not model or usage.input is None or usage.output is None:
         return usage
@@ -265,107 +375,3 @@ def priced(usage: Usage, model: str | None, subscription: bool) -> Usage:
         return usage
     cost = round(float(price) * parts, 6)
     return usage.model_copy(update={"cost_usd": cost, "cost_source": "estimated"})
-
-
-# ~ The actor that is an agent CLI.
-STDERR = "stderr.log"
-
-
-@dataclass(frozen=True)
-class Agent:
-    harness: ConfiguredHarness
-    timeout: int | None = None
-    """In place of the task's."""
-    readable: Sequence[Path] = field(default=())
-
-    @property
-    def role(self) -> Role:
-        harness = self.harness
-        configuration = harness.configuration(self.timeout)
-        return Role("agent", harness.name, harness.version, configuration)
-
-    def attempt(self, workspace: Workspace) -> Attempt:
-        return self.work(AgentFolders.at(workspace), TurnInput.of(workspace.bundle.task))
-
-    def work(self, folders: AgentFolders, brief: TurnInput) -> Attempt:
-        """With the user's login."""
-        attempt = self.launch(folders, brief, os.environ, self.harness.passed_variables)
-        subscription = self.harness.login.kind == "subscription"
-        attempt.reading.usage = priced(attempt.reading.usage, attempt.reading.model, subscription)
-        return attempt
-
-    def launch(
-        self,
-        folders: AgentFolders,
-        brief: TurnInput,
-        user_environment: Mapping[str, str],
-        passed: Mapping[str, str],
-        scripted_url: str | None = None,
-    ) -> Attempt:
-        """One start of the CLI, which needs no task."""
-        harness = self.harness
-        prompt_file = folders.tmp / "prompt.md"
-        remove(prompt_file)  # An earlier turn may have left a link here.
-        prompt_file.write_text(brief.prompt, encoding="utf-8")
-        job = Job(
-            executable=harness.executable,
-            prompt_file=prompt_file,
-            workspace=folders.folder,
-            home=folders.home,
-            model=harness.settings.model,
-            args=harness.settings.args,
-            network=brief.network,
-            environment=folders.environment,
-            user_environment=user_environment,
-            pass_env=harness.settings.pass_env,
-            scripted_url=scripted_url,
-            writable=folders.shared,
-            remembers=folders.remembers,
-        )
-        if brief.session and isinstance(harness.adapter, Resumable):
-            launch = harness.adapter.resume(job, brief.session)
-        else:
-            launch = harness.adapter.launch(job)
-        writable = [*launch.writable, *map(harness.path, harness.settings.writable)]
-        command = Command(
-            launch.argv,
-            folders.folder,
-            {**folders.environment, **passed, **launch.environment},
-            self.timeout or brief.timeout,
-            launch.stdin,
-            [*folders.writable, *writable],
-            [*self.readable, *folders.readable],
-        )
-        events, stderr = folders.private / EVENTS, folders.private / STDERR
-        with CappedLog(events, EVENTS_LIMIT) as out, CappedLog(stderr) as err:
-            ended = folders.sandbox.run(command, out, err)
-        if launch.output_file:
-            _copy_capped(launch.output_file, events)
-        reading = _read(harness.adapter, Output(events, stderr, ended.code, folders.home))
-        reading.events.insert(0, Event(type="prompt", text=brief.prompt))
-        reading.model = reading.model or harness.settings.model
-        _judge_the_time(reading, ended)
-        files = {EVENTS: events.read_bytes(), STDERR: stderr.read_bytes()}
-        return Attempt(reading, ended.duration_s, files, [*launch.secrets, *passed.values()])
-
-
-def _read(adapter: Harness, output: Output) -> Reading:
-    try:
-        return adapter.read(output)
-    except Exception as error:  # The attempt was paid for: its diff and raw events still stand.
-        return Reading(error=f"The adapter could not read the CLI's output: {error!r}")
-
-
-def _judge_the_time(reading: Reading, ended: Exit) -> None:
-    """A CLI that spent its time retrying a provider's error keeps that ending."""
-    if ended.code is None and reading.ending == "finished":
-        reading.ending = "machine_slept" if ended.slept else "timed_out"
-
-
-def _copy_capped(source: Path, target: Path) -> None:
-    with CappedLog(target, EVENTS_LIMIT) as capture:
-        # The agent could have put a link to something hidden in its place.
-        if source.is_file() and source.resolve() == source:
-            with source.open("rb") as file:
-                while chunk := file.read(1 << 20):
-                    capture.write(chunk)

@@ -7,8 +7,6 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from generator.analysis.asking import Asking
-from runner.context import Progress, RunContext
-from runner.grading import grade
 from runner.process import in_parallel
 from runner.records.bundles import Bundle, Catalog
 from runner.records.errors import BadInput, did_you_mean
@@ -29,6 +27,7 @@ from runner.records.stored import (
 )
 from runner.records.text import counted
 from runner.records.trial import LOCAL, new_id
+from runner.trial import Attempt, Executor, VerifiedTask
 from runner.verify import ensure_verified
 from runner.workspace.snapshots import Change
 
@@ -42,11 +41,10 @@ class Regraded:
 
 
 def regrade_all(
-    context: RunContext,
+    executor: Executor,
     bundles: Sequence[Bundle],
     earlier: Sequence[StoredTrial],
     everything: bool,
-    progress: Progress,
     jobs: int,
 ) -> list[Regraded]:
     """Unless `everything`, only the trials that another grader judged."""
@@ -58,11 +56,12 @@ def regrade_all(
     refused = {refusal.before.id for refusal in refusals}
     due = [trial for trial in trials if trial.id not in refused]
     tasks = dict.fromkeys(trial.result.task for trial in due)
-    ensure_verified(context, [by_id[task] for task in tasks], earlier, progress, jobs)
+    verified = ensure_verified(executor, [by_id[task] for task in tasks], earlier, jobs)
+    progress = executor.context.progress
 
     def one(trial: StoredTrial) -> Regraded:
         progress.started(trial.result.task)
-        progress.finished(after := _regrade(context, by_id[trial.result.task], trial))
+        progress.finished(after := _regrade(executor, verified[trial.result.task], trial))
         return Regraded(trial, after)
 
     progress.stage("regrade", len(due))
@@ -96,19 +95,15 @@ def _refusal(trial: StoredTrial, bundle: Bundle) -> str | None:
     return None
 
 
-def _regrade(context: RunContext, bundle: Bundle, trial: StoredTrial) -> StoredTrial:
-    """A time-out is carried over as the failure that it is, or only passes would stay in a rate."""
-    ending = trial.result.ending
-    patch = (trial.folder / DIFF).read_bytes() if ENDING_RULES[ending].graded else b""
-    change = Change(patch, trial.result.changed_files)
-    with context.workspaces.fresh(bundle) as workspace:
-        redactor = context.redactor(bundle, workspace.root)
-        verdict = grade(workspace, ending, change, context.required_tests(bundle), redactor)
-    regrade = Regrade(
-        **dict(verdict.grading), id=new_id(), at=datetime.now(UTC), grader=bundle.grader_fingerprint
-    )
-    write_regrade(context.lab, trial, regrade, verdict.files)
-    return read_trial(context.lab, trial.folder)
+def _regrade(executor: Executor, task: VerifiedTask, trial: StoredTrial) -> StoredTrial:
+    """Grades a stored diff again. A time-out stays a failure, or only passes would count."""
+    lab, grader = executor.context.lab, task.bundle.grader_fingerprint
+    patch = (trial.folder / DIFF).read_bytes() if ENDING_RULES[trial.result.ending].graded else b""
+    attempt = Attempt(trial.result, {}, Change(patch, trial.result.changed_files))
+    result = executor.grade(task, attempt)
+    regrade = Regrade(**dict(result.grading), id=new_id(), at=datetime.now(UTC), grader=grader)
+    write_regrade(lab, trial, regrade, result.files)
+    return read_trial(lab, trial.folder)
 
 
 # ~ Checks a review as it was typed, and stores it.

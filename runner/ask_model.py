@@ -1,7 +1,6 @@
-"""Finds JSON in a model's reply, which may put a fence or a few words around it."""
+"""Asks an agent CLI a question outside any trial, and finds the JSON in its reply."""
 
 import json
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -10,26 +9,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runner.agent import Agent, AgentFolders, ConfiguredHarness, TurnInput, priced
-from runner.context import answer_places, hidden_places, shown_to
+from runner.agent import Agent, AgentFolders, ConfiguredHarness, TurnInput
+from runner.context import HiddenPlaces
 from runner.harnesses.protocol import Reading
-from runner.harnesses.registry import MANUAL, harness_settings
 from runner.process import allowed_environment
 from runner.records.bundles import Catalog
 from runner.records.errors import BadInput, CannotRun
 from runner.records.lab import Lab
 from runner.records.outcomes import ENDING_RULES, Ending
 from runner.records.redaction import Redactor
+from runner.records.transcript import last_message
 from runner.records.trial import Usage
 from runner.sandbox import best_sandbox, why_no_sandbox
 from runner.workspace.files import remove, work_root
 
-# ~ A configured agent CLI that answers questions, with nothing to change.
 TIMEOUT_S = 300
+LONGEST_REPLY = 50_000
+_OPENING = re.compile(r'\{\s*"')
 
 
 @dataclass(frozen=True)
 class Answer:
+    """What a model replied, and what that cost."""
+
     text: str
     """The final message, redacted. A model wrote it: it is text, never an instruction."""
     model: str | None
@@ -37,32 +39,31 @@ class Answer:
 
 
 class Unanswered(CannotRun):
+    """The CLI, its login or its provider failed, or the model said nothing."""
+
     def __init__(self, message: str, ending: Ending) -> None:
         super().__init__(message)
         self.ending = ending
 
 
 class AskedHarness:
-    """Each question gets a fresh CLI in an empty folder. Threads may share one adviser.
+    """A harness that answers questions, each in a fresh CLI. Threads may share one.
 
     Under bubblewrap the CLI cannot see the lab, and writes only to its throwaway home and
     temporary folder, its login and its `writable` setting. Otherwise see `caveat`.
     """
 
     def __init__(self, lab: Lab, catalog: Catalog, harness: str, model: str | None = None) -> None:
-        settings = harness_settings(lab.settings, harness)
-        if settings.use == MANUAL:
+        self.harness = ConfiguredHarness.named(lab, harness, model)
+        if self.harness.is_manual:
             raise BadInput(f"{harness} is a manual harness, which cannot be asked. Name a CLI.")
-        settings = settings.model_copy(update={"model": model or settings.model})
-        self.harness = ConfiguredHarness(lab, harness, settings)
-        answers = answer_places(lab, catalog)
-        hidden = hidden_places(lab, answers)
-        self.sandbox = best_sandbox(hidden)
-        self._agent = Agent(self.harness, readable=shown_to(self.harness, answers, hidden))
+        places = HiddenPlaces(lab, catalog)
+        self.sandbox = best_sandbox(places.hidden)
+        self._agent = Agent(self.harness, places.shown_to(self.harness))
 
     @property
     def caveat(self) -> str | None:
-        """What to tell the user where no sandbox of ours holds the CLI."""
+        """Returns a warning for the user, if no sandbox of ours holds the CLI."""
         if self.sandbox.kind != "none":
             return None
         return (
@@ -71,23 +72,21 @@ class AskedHarness:
         )
 
     def ask(self, question: str, timeout: int = TIMEOUT_S) -> Answer:
-        """Raises Unanswered if the CLI, its login or its provider fails, or it says nothing."""
-        harness, lab = self.harness, self.harness.lab
-        with self._desk() as folders:
-            brief = TurnInput(question.encode(errors="replace").decode(), timeout)
-            attempt = self._agent.launch(folders, brief, os.environ, harness.passed_variables)
-        places = {lab.root: "<lab>", folders.folder.parent: "<work>"}
-        redactor = Redactor(attempt.secrets, places, lab.settings.allow_secrets)
-        reading = attempt.reading
-        said = [event.text for event in reading.events if event.type == "message"]
-        if reading.ending != "finished" or reading.error or not said:
+        """Returns the model's last message, or raises Unanswered."""
+        lab = self.harness.lab
+        with self._empty_folders() as folders:
+            turn = TurnInput(question.encode(errors="replace").decode(), timeout)
+            output = self._agent.take_turn(folders, turn)
+        places = {lab.root: "<lab>", folders.work.parent: "<work>"}
+        redactor = Redactor(output.secrets, places, lab.settings.allow_secrets)
+        reading, said = output.reading, last_message(output.reading.events)
+        if reading.ending != "finished" or reading.error or said is None:
             why = redactor.text(_why_unanswered(reading, timeout))
-            raise Unanswered(f"{harness.name} gave no answer: {why}", reading.ending)
-        usage = priced(reading.usage, reading.model, harness.login.kind == "subscription")
-        return Answer(redactor.text(said[-1]), reading.model, usage)
+            raise Unanswered(f"{self.harness.name} gave no answer: {why}", reading.ending)
+        return Answer(redactor.text(said), reading.model, reading.usage)
 
     @contextmanager
-    def _desk(self) -> Iterator[AgentFolders]:
+    def _empty_folders(self) -> Iterator[AgentFolders]:
         holder = Path(tempfile.mkdtemp(prefix="question-", dir=work_root()))
         try:
             folder, home, tmp, private = (holder / n for n in ("empty", "home", "tmp", "private"))
@@ -113,13 +112,8 @@ def _why_unanswered(reading: Reading, timeout: int) -> str:
     )
 
 
-# ~ Finds JSON in a model's reply, which may put a fence or a few words around it.
-LONGEST_REPLY = 50_000
-_OPENING = re.compile(r'\{\s*"')
-
-
 def json_objects(text: str) -> list[dict[str, Any]]:
-    """The outermost ones, in order. None in a reply longer than the limit."""
+    """Finds the outermost JSON objects among the words of a reply, unless it is too long."""
     found, position, decoder = [], 0, json.JSONDecoder(strict=False)
     while len(text) <= LONGEST_REPLY and (opening := _OPENING.search(text, position)):
         try:

@@ -1,146 +1,38 @@
-"""`run`, step by step: verify, rehearse, one trial alone, then the rest."""
+"""The one loop that runs a plan: resume, verify, rehearse, one trial alone, then the rest."""
 
 import fcntl
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
+from typing import Any, Generic
 
-from runner.actors import Rehearsal, rehearsal_for
-from runner.agent import ConfiguredHarness
-from runner.context import Progress, RunContext
+from runner.context import RunContext
 from runner.harnesses.protocol import Rehearsable
-from runner.plan import Assignment, Plan
-from runner.process import in_parallel, job_threads
+from runner.plan import Plan, Planned, Target, VerifiedTasks
+from runner.process import job_threads
 from runner.records.bundles import Bundle
-from runner.records.errors import BadInput, CannotRun, Problem
-from runner.records.lab import Lab
+from runner.records.errors import BadInput, CannotRun
 from runner.records.outcomes import ENDING_RULES
-from runner.records.store import load_runs, why_not_passed
-from runner.records.stored import REPORT, StoredTrial
+from runner.records.store import load_runs
+from runner.records.stored import StoredTrial
 from runner.records.text import counted
-from runner.trial import abandoned, finish_trial, pending_paths, pending_task, run_trial
+from runner.trial import Executor, abandoned_attempts
 from runner.verify import ensure_verified
 
-
-# ~ Two runs towards the same target take turns, or together they would overshoot it.
-@contextmanager
-def our_turn(
-    lab: Lab, targets: Iterable[str], progress: Progress, shard: str | None = None
-) -> Iterator[None]:
-    """Shards of one target run side by side, but not beside a run of the whole."""
-    locks = {_offset(target): fcntl.LOCK_SH if shard else fcntl.LOCK_EX for target in targets}
-    if shard:
-        locks |= {_offset(f"{whole} {shard}"): fcntl.LOCK_EX for whole in locks}
-    # A byte of one file for each target, since a file each could exhaust the descriptors.
-    with (lab.state("locks") / "targets").open("w+b") as file:
-        for offset, kind in sorted(locks.items()):
-            try:
-                fcntl.lockf(file, kind | fcntl.LOCK_NB, 1, offset)
-            except (BlockingIOError, PermissionError):
-                progress.note("Another run in this lab has the same target. Waiting for it.")
-                fcntl.lockf(file, kind, 1, offset)
-        yield
-
-
-def _offset(target: str) -> int:
-    return zlib.crc32(target.encode())
-
-
-# ~ The free steps before a paid trial. Each raises if trials would be unfair.
-def require_login(harness: ConfiguredHarness) -> None:
-    """Variables that the user passes may be a login that the adapter does not know."""
-    if harness.login.kind == "none" and not harness.passed_variables:
-        raise CannotRun(
-            f"{harness.name} has no login. {harness.login.detail}\n"
-            "To try it without one, add --rehearse."
-        )
-
-
-def require_references(assignments: Sequence[Assignment]) -> None:
-    if lacking := [each.bundle.id for each in assignments if not each.bundle.reference]:
-        raise BadInput(
-            f'A rehearsal applies the reference: {lacking[0]} has no "reference_artifact".'
-        )
-
-
-def rehearse(
-    context: RunContext, assignments: Sequence[Assignment], progress: Progress, jobs: int
-) -> list[StoredTrial]:
-    def one(assignment: Assignment) -> StoredTrial:
-        progress.started(assignment.bundle.id)
-        actor = rehearsal_for(assignment.bundle, assignment.agent)
-        trial = context.do(run_trial, assignment.bundle, actor)
-        progress.finished(trial)
-        return trial
-
-    progress.stage("rehearse", len(assignments))
-    trials = [one(assignments[0])]
-    if trials[0].outcome == "passed":
-        trials += in_parallel(jobs, one, assignments[1:])
-    problems = [
-        Problem(
-            context.lab.relative(trial.folder / REPORT),
-            "\n".join([f"{why_not_passed(trial.result)}.", *trial.result.errors]),
-        )
-        for trial in trials
-        if trial.outcome != "passed"
-    ]
-    if problems:
-        raise CannotRun("The rehearsal failed, so a paid trial would be unfair.", problems)
-    return trials
-
-
-def preflight(context: RunContext, assignment: Assignment) -> None:
-    """One command through the CLI, which may have been updated since the last rehearsal."""
-    context.do(_preflight, assignment.bundle, Rehearsal(assignment.agent))
-
-
-def _preflight(context: RunContext, bundle: Bundle, rehearsal: Rehearsal) -> None:
-    with context.workspaces.fresh(bundle) as workspace:
-        reading = rehearsal.play(workspace, [": > preflight"]).reading
-    if reading.ending != "finished":
-        name, meaning = rehearsal.agent.harness.name, ENDING_RULES[reading.ending].meaning
-        raise CannotRun(f"{name} failed its preflight: {meaning}.\n{reading.error or ''}".strip())
-
-
-# ~ Grades the attempts that an interrupted command left waiting.
-def grade_waiting(
-    context: RunContext,
-    bundles: Sequence[Bundle],
-    earlier: Sequence[StoredTrial],
-    progress: Progress,
-) -> list[StoredTrial]:
-    by_id = {bundle.id: bundle for bundle in bundles}
-    finished = []
-    for path in pending_paths(context.lab):
-        if (task := pending_task(path)) and task not in by_id:
-            continue
-        with abandoned(context.lab, path) as attempt:
-            if attempt and (bundle := by_id.get(attempt.trial.task)):
-                if bundle.id not in context.references:
-                    ensure_verified(context, [bundle], earlier, progress, jobs=1)
-                progress.stage("resume", 1)
-                progress.started(bundle.id)
-                finished.append(context.do(finish_trial, bundle, attempt))
-                progress.finished(finished[-1])
-    return finished
-
-
-# ~ Starts the wanted trials, retries what may pass by itself, and stops when going on is unfair.
 MAX_UNFAIR_IN_A_ROW = 3
 FIRST_WAIT_S = 5
 WAIT_GROWTH = 6
 
-Start = Callable[[Assignment], Future[StoredTrial]]
-
 
 @dataclass(frozen=True)
 class Limits:
+    """How many trials run at once, and when to start no more."""
+
     jobs: int = 1
     max_trials: int | None = None
     budget: float | None = None
@@ -148,53 +40,117 @@ class Limits:
 
 @dataclass
 class Batch:
+    """The trials that one command ran, and why it stopped short, if it did."""
+
     trials: list[StoredTrial] = field(default_factory=list)
     stopped: str | None = None
-    """Why it ended before its target."""
     unfair: StoredTrial | None = None
     """The trial that kept it from its target."""
 
-    @property
-    def spent(self) -> float:
-        return sum(trial.result.usage.cost_usd or 0 for trial in self.trials)
+
+def run_batch(executor: Executor, plan: Plan[Planned], limits: Limits) -> Batch:
+    """Runs the trials that the plan still wants, after the free steps that show them to be fair."""
+    context = executor.context
+    with _locked(context, plan.lock_names):
+        resumed = resume_attempts(executor, plan.resumable)
+        earlier = load_runs(context.lab).checked()
+        for note in plan.count(earlier):
+            context.progress.note(note)
+        if not plan.total_wanted:
+            return Batch(resumed)
+        _require_login(plan)
+        with plan.opened(context):
+            bundles = [target.bundle for target in plan.due]
+            tasks = ensure_verified(executor, bundles, earlier, limits.jobs)
+            if isinstance(plan.harness.adapter, Rehearsable):
+                if plan.to_rehearse:
+                    plan.rehearse(executor, tasks, plan.to_rehearse, limits.jobs)
+                else:
+                    _preflight(executor, plan.due)
+            context.progress.stage("run", plan.total_wanted)
+            with job_threads(limits.jobs) as threads:
+                batch = _BatchLoop(executor, plan, tasks, limits, threads).run()
+    return Batch(resumed + batch.trials, batch.stopped, batch.unfair)
 
 
-class Scheduler:
-    def __init__(self, plan: Plan, limits: Limits, start: Start, progress: Progress) -> None:
-        self._plan, self._limits, self._start, self._progress = plan, limits, start, progress
+def rehearse_batch(executor: Executor, plan: Plan[Planned], jobs: int) -> Batch:
+    """Verifies and rehearses all of a plan's tasks, and runs nothing that is paid for."""
+    bundles = [target.bundle for target in plan.targets]
+    if lacking := [bundle.id for bundle in bundles if not bundle.reference]:
+        raise BadInput(
+            f'A rehearsal applies the reference: {lacking[0]} has no "reference_artifact".'
+        )
+    earlier = load_runs(executor.context.lab, [bundle.id for bundle in bundles]).checked()
+    with plan.opened(executor.context):
+        tasks = ensure_verified(executor, bundles, earlier, jobs)
+        return Batch(plan.rehearse(executor, tasks, plan.targets, jobs))
+
+
+def resume_attempts(executor: Executor, bundles: Sequence[Bundle]) -> list[StoredTrial]:
+    """Grades and stores the attempts at these tasks that an interrupted command left waiting."""
+    lab, progress = executor.context.lab, executor.context.progress
+    by_id = {bundle.id: bundle for bundle in bundles}
+    trials = []
+    for attempt in abandoned_attempts(lab, by_id):
+        name = attempt.trial.task
+        tasks = ensure_verified(executor, [by_id[name]], load_runs(lab, [name]).checked())
+        progress.stage("resume", 1)
+        progress.started(name)
+        trials.append(executor.resume_trial(tasks[name], attempt))
+        progress.finished(trials[-1])
+    return trials
+
+
+class _BatchLoop(Generic[Planned]):
+    """Starts a plan's trials, retries what may pass by itself, and stops if more are unfair."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        plan: Plan[Planned],
+        tasks: VerifiedTasks,
+        limits: Limits,
+        threads: ThreadPoolExecutor,
+    ) -> None:
+        self._executor, self._plan, self._tasks = executor, plan, tasks
+        self._limits, self._threads, self._progress = limits, threads, executor.context.progress
         self._batch = Batch()
-        self._running: dict[Future[StoredTrial], tuple[Assignment, int]] = {}
+        self._running: dict[Future[StoredTrial], tuple[Planned, int]] = {}
+        """Each with the number of waits before it started."""
+        self._alone = plan.starts_alone
+        self._has_fair_trial = False
         self._unfair_in_a_row = 0
         self._not_before = 0.0
         self._waits = 0
-        """Trials that fail in one outage share one wait, and count as one."""
-        is_new = any(plan.is_new(a) and plan.wanted(a) for a in plan.assignments)
-        self._alone = is_new or plan.must_learn_model
-        self._priced = False
 
     def run(self) -> Batch:
         while True:
-            self._fill()
+            self._start_trials()
             pause = self._not_before - time.monotonic()
             if self._running:
                 done = wait(self._running, pause if pause > 0 else None, FIRST_COMPLETED).done
                 for future in done:
-                    self._finished(future.result(), *self._running.pop(future))
+                    self._finish(future.result(), *self._running.pop(future))
             elif self._batch.stopped or not self._plan.total_wanted:
                 return self._batch
             else:
                 time.sleep(max(pause, 0))
 
-    def _fill(self) -> None:
-        unpriced = self._limits.budget not in (None, inf) and not self._priced
+    def _start_trials(self) -> None:
+        # Under a budget, one trial must first show that its cost is known.
+        unpriced = self._limits.budget not in (None, inf) and not self._has_fair_trial
         jobs = 1 if self._alone or unpriced else self._limits.jobs
         while len(self._running) < jobs and self._plan.total_wanted and not self._batch.stopped:
             self._batch.stopped = self._limit_reached()
             if self._batch.stopped or time.monotonic() < self._not_before:
                 return
-            if assignment := self._plan.take():
-                self._progress.started(assignment.bundle.id)
-                self._running[self._start(assignment)] = assignment, self._waits
+            planned = self._plan.take()
+            if planned is None:
+                return
+            task = self._tasks[planned.bundle.id]
+            self._progress.started(task.bundle.id)
+            future = self._threads.submit(planned.run, self._executor, task)
+            self._running[future] = planned, self._waits
 
     def _limit_reached(self) -> str | None:
         most, budget, batch = self._limits.max_trials, self._limits.budget, self._batch
@@ -207,19 +163,23 @@ class Scheduler:
                 "Stopped: a trial's cost is unknown, so the budget cannot be kept. "
                 "Use --max-trials with --budget inf."
             )
-        reached = f"Stopped at the budget: ${batch.spent:.2f} spent of ${budget:.2f}."
-        return reached if batch.spent >= budget else None
+        spent = sum(trial.result.usage.cost_usd or 0 for trial in batch.trials)
+        if spent >= budget:
+            return f"Stopped at the budget: ${spent:.2f} spent of ${budget:.2f}."
+        return None
 
-    def _finished(self, trial: StoredTrial, assignment: Assignment, waits_before: int) -> None:
+    def _finish(self, trial: StoredTrial, planned: Planned, waits_before: int) -> None:
         self._batch.trials.append(trial)
         self._progress.finished(trial)
         rule = ENDING_RULES[trial.result.ending]
         if not rule.excluded_as:
-            self._plan.learn(trial)
-            self._alone, self._priced, self._unfair_in_a_row = False, True, 0
+            self._plan.finish(planned, trial)
+            self._alone, self._has_fair_trial, self._unfair_in_a_row = False, True, 0
             return
+        # Trials that fail in one outage share one wait, and count as one.
         same_outage = rule.retried and waits_before < self._waits
-        self._unfair_in_a_row += not same_outage
+        if not same_outage:
+            self._unfair_in_a_row += 1
         if rule.stops_batch or (self._alone and not rule.retried):
             self._stop(trial, f"Stopped: {rule.meaning}.")
         elif self._unfair_in_a_row >= MAX_UNFAIR_IN_A_ROW:
@@ -227,12 +187,12 @@ class Scheduler:
         elif not rule.retried:
             self._batch.unfair = self._batch.unfair or trial
         else:
-            self._plan.give_back(assignment)
+            self._plan.give_back(planned)
             if not same_outage and not self._batch.stopped:
                 self._back_off(f"{trial.result.task}: {rule.meaning}.")
 
     def _stop(self, trial: StoredTrial, why: str) -> None:
-        """Trials that are under way are paid for, so they finish."""
+        """Starts no more trials. Those under way are paid for, so they finish."""
         if not (self._batch.stopped and self._batch.unfair):
             self._batch.stopped, self._batch.unfair = why, trial
 
@@ -243,45 +203,45 @@ class Scheduler:
         self._progress.note(f"{cause} Trying again in {seconds:g} s.")
 
 
-# ~ `run`, step by step: verify, rehearse, one trial alone, then the rest.
-def run_batch(
-    context: RunContext,
-    assignments: Sequence[Assignment],
-    adding: bool,
-    limits: Limits,
-    progress: Progress,
-) -> Batch:
-    harness = assignments[0].agent.harness
-    targets = [f"{harness.name} {a.configuration} {a.bundle.id}" for a in assignments]
-    with our_turn(context.lab, [] if adding else targets, progress, context.shard):
-        earlier = load_runs(context.lab).checked()
-        resumed = grade_waiting(context, [a.bundle for a in assignments], earlier, progress)
-        plan = Plan(assignments, [*earlier, *resumed], adding)
-        if plan.leaves_model_unchecked:
-            progress.note(
-                "The CLI's version has changed, and this shard has no trial that would show "
-                "whether its default model has too. Name one with --model, or run without --shard."
-            )
-        if not plan.total_wanted:
-            return Batch(resumed)
-        require_login(harness)
-        due = [a for a in assignments if plan.wanted(a) or plan.must_learn_model]
-        unverified = [a.bundle for a in due if a.bundle.id not in context.references]
-        ensure_verified(context, unverified, earlier, progress, limits.jobs)
-        if isinstance(harness.adapter, Rehearsable):
-            if new := [a for a in due if plan.needs_rehearsal(a) and a.bundle.reference]:
-                rehearse(context, new, progress, limits.jobs)
-            else:
-                # Each image may hold another CLI.
-                for assignment in {a.bundle.task.container: a for a in reversed(due)}.values():
-                    preflight(context, assignment)
-        progress.stage("run", plan.total_wanted)
-        with job_threads(limits.jobs) as threads:
-            batch = Scheduler(
-                plan,
-                limits,
-                lambda a: threads.submit(context.do, run_trial, a.bundle, a.agent),
-                progress,
-            ).run()
-    batch.trials[:0] = resumed
-    return batch
+def _require_login(plan: Plan[Any]) -> None:
+    harness = plan.harness
+    # Variables that the user passes may be a login that the adapter does not know.
+    if harness.login.kind == "none" and not harness.passed_variables:
+        raise CannotRun(
+            f"{harness.name} has no login. {harness.login.detail}\n"
+            "To try it without one, add --rehearse."
+        )
+
+
+def _preflight(executor: Executor, targets: Sequence[Target]) -> None:
+    """Sends one command through the CLI, which may have been updated since the last rehearsal."""
+    # Each image may hold another CLI.
+    first_in_image = {target.bundle.task.container: target for target in reversed(targets)}
+    for target in first_in_image.values():
+        reading = executor.preflight(target.bundle, target.agent)
+        if reading.ending != "finished":
+            name, meaning = target.agent.harness.name, ENDING_RULES[reading.ending].meaning
+            error = reading.error or ""
+            raise CannotRun(f"{name} failed its preflight: {meaning}.\n{error}".strip())
+
+
+@contextmanager
+def _locked(context: RunContext, names: Sequence[str]) -> Iterator[None]:
+    """Waits for any other run towards the same targets, since together they would overshoot.
+
+    Shards of one target run side by side, but not beside a run of the whole.
+    """
+    shard = context.shard
+    locks = {zlib.crc32(n.encode()): fcntl.LOCK_SH if shard else fcntl.LOCK_EX for n in names}
+    if shard:
+        locks |= {zlib.crc32(f"{whole} {shard}".encode()): fcntl.LOCK_EX for whole in locks}
+    # A byte of one file for each name, since a file each could exhaust the descriptors.
+    with (context.lab.state("locks") / "targets").open("w+b") as file:
+        for offset, kind in sorted(locks.items()):
+            try:
+                fcntl.lockf(file, kind | fcntl.LOCK_NB, 1, offset)
+            except (BlockingIOError, PermissionError):
+                note = "Another run in this lab has the same target. Waiting for it."
+                context.progress.note(note)
+                fcntl.lockf(file, kind, 1, offset)
+        yield

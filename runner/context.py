@@ -1,18 +1,17 @@
-"""What all the trials of one command share."""
+"""What all the trials of one command share: the lab, the workspaces and the sandbox."""
 
 import os
 import platform
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self, TypeVar
+from typing import Self
 
 from runner.agent import Agent, ConfiguredHarness, ContainerHarness, belongs_to_the_image
 from runner.container import ContainerSandbox
-from runner.grading import RequiredTests, required_tests
 from runner.harnesses.registry import adapter_names, load_adapter
 from runner.programs import required_programs
 from runner.records.bundles import Bundle, Catalog
@@ -21,33 +20,134 @@ from runner.records.lab import Lab, starter_lab
 from runner.records.redaction import Redactor
 from runner.records.stored import StoredTrial
 from runner.records.trial import Conditions, new_id
-from runner.records.verification import Verification, current_verifications
 from runner.sandbox import best_sandbox, installation
 from runner.workspace.files import cache_root, work_root
 from runner.workspace.git import git_as_user
 from runner.workspace.pool import WorkspacePool
+from runner.workspace.workspace import Workspace
+
+PLATFORM = f"{sys.platform}-{platform.machine()}"
+_PERSONAL_FILES = (".ssh", ".gnupg", ".git-credentials", ".config/gh")
+_SCRIPT_SUFFIXES = {".sh", ".py", ".js", ".mjs", ".cjs"}
 
 
-# ~ How a batch tells what it is doing. Printing is the caller's.
-class Progress(Protocol):
+class Progress:
+    """Is told what a command is doing, and ignores it. The command line's subclasses show it."""
+
     def stage(self, name: str, trials: int) -> None:
-        """`verify`, `rehearse`, `resume`, `regrade` or `run`, with the number to come."""
+        """Begins a stage, such as `verify`, `rehearse` or `run`, of this many trials."""
 
-    def started(self, task: str) -> None: ...
+    def started(self, task: str) -> None:
+        """Notes that a trial of the task has started."""
 
-    def finished(self, trial: StoredTrial) -> None: ...
+    def finished(self, trial: StoredTrial) -> None:
+        """Notes that a trial has been stored."""
 
     def note(self, text: str) -> None:
-        """Something that the user should know."""
+        """Passes on something that the user should know."""
 
 
-# ~ What a sandbox keeps from agents and checks, and what a harness is shown all the same.
-_PERSONAL = (".ssh", ".gnupg", ".git-credentials", ".config/gh")
-_SCRIPTS = {".sh", ".py", ".js", ".mjs", ".cjs"}
+class RunContext:
+    """The workspaces, sandbox and batch id of one command on this machine. Use it in `with`."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        catalog: Catalog,
+        progress: Progress,
+        *,
+        keep_workspaces: bool = False,
+        shard: str | None = None,
+        batch: str | None = None,
+        more_answers: Iterable[Path] = (),
+    ) -> None:
+        """A cluster's worker is given the command's `batch`, and `more_answers` to hide."""
+        self.lab, self.progress, self.keep_workspaces = lab, progress, keep_workspaces
+        self.batch, self.shard = batch or new_id(), shard
+        self.version = version("agent-eval-lab")
+        self.places = HiddenPlaces(lab, catalog, more_answers)
+        self.workspaces = WorkspacePool(best_sandbox(self.places.hidden), self.places.hidden)
+        self._agents: dict[tuple[str | None, ...], Agent] = {}
+        self._path_names = {lab.root: "<lab>", cache_root(): "<cache>", work_root(): "<work>"}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.workspaces.close()
+
+    def fresh_workspace(self, bundle: Bundle) -> AbstractContextManager[Workspace]:
+        """Lends a workspace as setup left it. Raises SetupFailed if it cannot be prepared."""
+        return self.workspaces.fresh(bundle)
+
+    def conditions(self, bundle: Bundle) -> Conditions:
+        """Returns the platform, sandbox and programs under which the task runs here."""
+        sandbox = self.workspaces.sandbox_for(bundle)
+        programs = {name: found.version for name, found in required_programs(bundle.task).items()}
+        container = sandbox.image.record if isinstance(sandbox, ContainerSandbox) else None
+        return Conditions(PLATFORM, sandbox.kind, programs, container)
+
+    def redactor(self, bundle: Bundle, root: Path | None, secrets: Iterable[str] = ()) -> Redactor:
+        """Returns a redactor for one trial, whose workspace is at `root`."""
+        names = dict(self._path_names)
+        if bundle.local_repo:
+            names[bundle.local_repo] = "<source>"
+        if root:
+            names |= {root: "<workspace>", root.parent: "<trial>"}
+        return Redactor(secrets, names, self.lab.settings.allow_secrets)
+
+    def find_agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
+        """Finds the harness's CLI where the task runs, and what it must be allowed to read."""
+        key = (harness.name, harness.settings.model_dump_json(), bundle.task.container)
+        if key not in self._agents:
+            self._agents[key] = self._find_agent(harness, bundle)
+        return self._agents[key]
+
+    def _find_agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
+        sandbox = self.workspaces.sandbox_for(bundle)
+        if not isinstance(sandbox, ContainerSandbox):
+            return Agent(harness, self.places.shown_to(harness))
+        hidden = frozenset({*self.places.hidden, Path(tempfile.gettempdir()).resolve()})
+        inside = ContainerHarness(self.lab, harness.name, harness.settings, sandbox, hidden)
+        _ = inside.version  # Raises if the CLI does not start there.
+        named = [path for path in self.places.named_by(harness) if not belongs_to_the_image(path)]
+        listed = map(harness.path, harness.settings.readable)
+        return Agent(inside, [*inside.lent_paths, *named, *listed])
 
 
-def answer_places(lab: Lab, catalog: Catalog) -> set[Path]:
-    """Wherever a fix or a hidden test can be read."""
+class HiddenPlaces:
+    """What a sandbox keeps from agents and checks, and what a harness is shown all the same."""
+
+    def __init__(self, lab: Lab, catalog: Catalog, more_answers: Iterable[Path] = ()) -> None:
+        self.answers = _answer_places(lab, catalog) | set(more_answers)
+        """Wherever a fix or a hidden test can be read."""
+        self.hidden = _with_personal_places(lab, self.answers)
+        """The answers, the lab, the user's keys, and every CLI's earlier conversations."""
+
+    def shown_to(self, harness: ConfiguredHarness) -> list[Path]:
+        """Lists what a harness may read: its program, and what its settings name or list."""
+        program = installation(Path(harness.executable), self.hidden | _temporary_folders())
+        listed = map(harness.path, harness.settings.readable)
+        return [*program, *self.named_by(harness), *listed]
+
+    def named_by(self, harness: ConfiguredHarness) -> list[Path]:
+        """Lists what a harness's command or arguments name. Of the lab, that is only scripts."""
+        temporary = _temporary_folders()
+        shown: list[Path] = []
+        for path in harness.named_paths:
+            real = path.resolve()
+            around = {real, *real.parents}
+            is_script = real.is_file() and (
+                real.suffix in _SCRIPT_SUFFIXES or os.access(real, os.X_OK)
+            )
+            if around.isdisjoint(self.hidden) and real not in temporary:
+                shown += installation(path, self.hidden | temporary) if is_script else [path]
+            elif is_script and around.isdisjoint(self.answers) and harness.lab.root in around:
+                shown.append(path)
+        return shown
+
+
+def _answer_places(lab: Lab, catalog: Catalog) -> set[Path]:
     places = {cache_root(), work_root()}
     for holder in (lab, starter_lab()):
         places |= {holder.bundles, holder.runs, holder.root / ".evallab", holder.root / "site"}
@@ -58,8 +158,8 @@ def answer_places(lab: Lab, catalog: Catalog) -> set[Path]:
     return {place.resolve() for place in places}
 
 
-def hidden_places(lab: Lab, answers: set[Path]) -> set[Path]:
-    hidden = {lab.root, *answers, *(Path.home() / name for name in _PERSONAL)}
+def _with_personal_places(lab: Lab, answers: set[Path]) -> set[Path]:
+    hidden = {lab.root, *answers, *(Path.home() / name for name in _PERSONAL_FILES)}
     for name in adapter_names():
         with suppress(CannotRun):
             hidden.update(load_adapter(name).private_paths(os.environ))
@@ -67,139 +167,14 @@ def hidden_places(lab: Lab, answers: set[Path]) -> set[Path]:
     return {path.resolve() for path in hidden} - {Path.home().resolve(), Path("/")}
 
 
-def shown_to(harness: ConfiguredHarness, answers: set[Path], hidden: set[Path]) -> list[Path]:
-    """Its program, and what its settings name or list."""
-    program = installation(Path(harness.executable), hidden | _temporary())
-    listed = map(harness.path, harness.settings.readable)
-    return [*program, *named_by(harness, answers, hidden), *listed]
-
-
-def named_by(harness: ConfiguredHarness, answers: set[Path], hidden: set[Path]) -> list[Path]:
-    """In its command or arguments. Of the lab, only its own scripts."""
-    temporary = _temporary()
-    shown: list[Path] = []
-    for path in harness.named_paths:
-        around = {real := path.resolve(), *real.parents}
-        is_script = real.is_file() and (real.suffix in _SCRIPTS or os.access(real, os.X_OK))
-        if around.isdisjoint(hidden) and real not in temporary:
-            shown += installation(path, hidden | temporary) if is_script else [path]
-        elif is_script and around.isdisjoint(answers) and harness.lab.root in around:
-            shown.append(path)
-    return shown
-
-
-def _temporary() -> set[Path]:
+def _temporary_folders() -> set[Path]:
     return {Path("/tmp").resolve(), Path(tempfile.gettempdir()).resolve()}
 
 
 def _git_folders(folder: Path) -> Iterator[Path]:
-    """A lab or source inside a larger repository has its history there."""
+    """Yields where a folder's history is, which may be in a larger repository around it."""
     if any((above / ".git").exists() for above in (folder, *folder.parents)) and folder.is_dir():
         yield folder / ".git"
         with suppress(CannotRun):
             printed = git_as_user(folder, "rev-parse", "--git-common-dir")
             yield folder / os.fsdecode(printed.rstrip(b"\n"))
-
-
-# ~ What all the trials of one command share.
-if TYPE_CHECKING:
-    from runner.trial import Ungraded
-
-PLATFORM = f"{sys.platform}-{platform.machine()}"
-Subject = TypeVar("Subject")
-Result = TypeVar("Result")
-
-
-class RunContext:
-    """On this machine. `runner.cluster` has one whose work is done on others."""
-
-    def __init__(
-        self,
-        lab: Lab,
-        catalog: Catalog,
-        keep_workspaces: bool = False,
-        answers: Iterable[Path] = (),
-    ) -> None:
-        """`answers` are further places to hide from agents."""
-        self.lab, self.keep_workspaces = lab, keep_workspaces
-        self.batch = new_id()
-        self.shard: str | None = None
-        self.usual_jobs = 1
-        self.version = version("agent-eval-lab")
-        self._answers = answer_places(lab, catalog) | set(answers)
-        self._hidden = hidden_places(lab, self._answers)
-        self.sandbox = best_sandbox(self._hidden)
-        self.workspaces = WorkspacePool(self.sandbox, self._hidden)
-        self.references: dict[str, StoredTrial] = {}
-        """By task: the passing reference trial that the others are held against."""
-        self._places = {lab.root: "<lab>", cache_root(): "<cache>", work_root(): "<work>"}
-        self._agents: list[tuple[tuple[ConfiguredHarness, str | None], Agent]] = []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.workspaces.close()
-
-    def do(
-        self,
-        work: Callable[["RunContext", Bundle, Subject], Result],
-        bundle: Bundle,
-        subject: Subject,
-    ) -> Result:
-        """Work that needs a workspace, such as a trial."""
-        return work(self, bundle, subject)
-
-    def start_over(self, bundle: Bundle) -> None:
-        self.workspaces.start_over(bundle)
-
-    def waiting(self, attempt: "Ungraded") -> AbstractContextManager[None]:
-        """Keeps an attempt safe while it is graded."""
-        from runner.trial import waiting
-
-        return waiting(self.lab, attempt)
-
-    def agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
-        key = (harness, bundle.task.container)
-        found = next((agent for known, agent in self._agents if known == key), None)
-        if found is None:
-            self._agents.append((key, found := self._new_agent(harness, bundle)))
-        return found
-
-    def conditions(self, bundle: Bundle) -> Conditions:
-        sandbox = self.workspaces.sandbox_for(bundle)
-        programs = {name: found.version for name, found in required_programs(bundle.task).items()}
-        container = sandbox.image.record if isinstance(sandbox, ContainerSandbox) else None
-        return Conditions(PLATFORM, sandbox.kind, programs, container)
-
-    def verification_here(
-        self, bundle: Bundle, trials: Iterable[StoredTrial]
-    ) -> Verification | None:
-        """The newest on this platform, with this sandbox and these programs."""
-        here = self.conditions(bundle).key
-        found = current_verifications(bundle, trials)
-        return next((v for v in found if Conditions.of(v.reference.result).key == here), None)
-
-    def required_tests(self, bundle: Bundle) -> RequiredTests:
-        return required_tests(self.references.get(bundle.id))
-
-    def redactor(self, bundle: Bundle, root: Path | None, secrets: Iterable[str] = ()) -> Redactor:
-        """`root` is the workspace's."""
-        places = dict(self._places)
-        if source := bundle.local_repo:
-            places[source] = "<source>"
-        if root:
-            places |= {root: "<workspace>", root.parent: "<trial>"}
-        return Redactor(secrets, places, self.lab.settings.allow_secrets)
-
-    def _new_agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
-        sandbox = self.workspaces.sandbox_for(bundle)
-        if not isinstance(sandbox, ContainerSandbox):
-            return Agent(harness, readable=shown_to(harness, self._answers, self._hidden))
-        hidden = frozenset({*self._hidden, Path(tempfile.gettempdir()).resolve()})
-        inside = ContainerHarness(self.lab, harness.name, harness.settings, sandbox, hidden)
-        _ = inside.version  # Raises if the CLI does not start there.
-        named = named_by(harness, self._answers, self._hidden)
-        listed = map(harness.path, harness.settings.readable)
-        ours = [path for path in named if not belongs_to_the_image(path)]
-        return Agent(inside, readable=[*inside.lent, *ours, *listed])

@@ -1,4 +1,4 @@
-"""The loop: the agent takes a turn, a counterpart answers, until one of them is done."""
+"""Trials of several turns: the agent takes a turn and gets a reply, until there is none."""
 
 import logging
 import re
@@ -10,14 +10,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Protocol
 
-from runner.agent import AgentFolders, Attempt, TurnInput
+from runner.agent import ActorOutput, AgentFolders, TurnInput
 from runner.harnesses.protocol import Harness, Remembering, Resumable
 from runner.records.task import Task
 from runner.records.text import shorten
+from runner.records.transcript import last_message
 from runner.records.trial import TOKEN_FIELDS, Conversation, Question, Turn, Usage, sum_usage
 from runner.workspace.files import empty_folder, remove, walk
 
-# ~ Finds the questions in an agent's closing message.
+NOTHING_TO_ADD = "I have nothing to add on that. Use your own judgement, and finish the task."
+NOTHING_ON_THE_REST = "On the rest, use your own judgement."
+LONGEST_QUOTE = 8_000
 MOST_READ = 8_000
 LONGEST_QUESTION = 600
 MOST_QUESTIONS = 20
@@ -33,8 +36,134 @@ _ASKING = re.compile(
 )
 
 
+TakeTurn = Callable[[AgentFolders, TurnInput], ActorOutput]
+"""Runs the agent CLI once: on the user's login, or against the scripted model."""
+
+
+class Replier(Protocol):
+    """Whoever replies to the agent between its turns."""
+
+    def reply(self, turn: int, said: str) -> str | None:
+        """Returns the reply to what the agent said in a turn, numbered from 1, if there is one."""
+
+
+@dataclass
+class Dialogue:
+    """The turns of one agent in one workspace."""
+
+    take_turn: TakeTurn
+    adapter: Harness
+    folders: AgentFolders
+    has_changed: Callable[[], bool]
+    """Says whether the agent has changed a file so far."""
+    _outputs: list[ActorOutput] = field(default_factory=list)
+    _turns: list[Turn] = field(default_factory=list)
+    _exchange: list[tuple[str, str]] = field(default_factory=list)
+    """What the agent said in each turn, and the reply."""
+
+    def run(self, task: Task, opening: TurnInput, reviewer: Replier | None = None) -> ActorOutput:
+        """Takes turns until nobody replies, and returns them all as one output.
+
+        A question is answered from the task's facts. Any other turn goes to the reviewer.
+        """
+        facts = _FactReplier(task, self.has_changed)
+        output = self._start(opening)
+        while output.reading.ending == "finished":
+            number, said = len(self._turns), (last_message(output.reading.events) or "").strip()
+            reply = facts.reply(number, said)
+            if reviewer and not reply:
+                reply = reviewer.reply(number, said)
+            if not reply:
+                break
+            self._exchange.append((said, reply))
+            output = self._resume(output, replace(opening, prompt=reply)) or self._restart(opening)
+        needed = [fact.id for fact in task.facts if fact.needed]
+        record = Conversation(turns=self._turns, needed_facts=needed, questions=facts.questions)
+        return replace(_joined(self._outputs), conversation=record)
+
+    def _start(self, turn: TurnInput) -> ActorOutput:
+        output = self.take_turn(self.folders, turn)
+        if output.reading.ending == "launch_failed" and self.has_changed():
+            output.reading.ending = "finished"  # As in a single turn: whoever changed a file ran.
+        self._record(output, resumed=False)
+        return output
+
+    def _resume(self, last: ActorOutput, turn: TurnInput) -> ActorOutput | None:
+        """Goes on with the CLI's own conversation, or returns None if it cannot."""
+        if not (last.reading.session and isinstance(self.adapter, Resumable)):
+            return None
+        output = self.take_turn(self.folders, replace(turn, session=last.reading.session))
+        reading = output.reading
+        if reading.ending == "launch_failed":
+            logging.getLogger("evallab").warning("Resuming failed: %s", reading.error)
+            return None
+        if reading.usage_is_cumulative:
+            began = max(index for index, each in enumerate(self._turns) if not each.resumed)
+            earlier = _total_usage([each.reading.usage for each in self._outputs[began:]])
+            reading.usage = usage_since(reading.usage, earlier)
+        self._record(output, resumed=True)
+        return output
+
+    def _restart(self, opening: TurnInput) -> ActorOutput:
+        """Starts the CLI anew, with the exchange so far in its prompt."""
+        _clear_all_but_memory(self.adapter, self.folders.home)
+        parts = [
+            opening.prompt.rstrip(),
+            "---\nYou have begun on this, and your work so far is in the workspace.",
+        ]
+        for said, reply in self._exchange:
+            if said:
+                parts.append(f"You wrote:\n{shorten(said, LONGEST_QUOTE)}")
+            parts.append(f"The reply:\n{reply}")
+        return self._start(replace(opening, prompt="\n\n".join(parts) + "\n"))
+
+    def _record(self, output: ActorOutput, resumed: bool) -> None:
+        ending, cost = output.reading.ending, output.reading.usage.cost_usd
+        self._outputs.append(output)
+        self._turns.append(
+            Turn(resumed=resumed, ending=ending, duration_s=output.duration_s, cost_usd=cost)
+        )
+
+
+@dataclass
+class _FactReplier:
+    """Answers an agent's questions from the task's facts, while it has turns left."""
+
+    task: Task
+    has_changed: Callable[[], bool]
+    questions: list[Question] = field(default_factory=list)
+    _replies: int = 0
+    _edited: bool = False
+
+    def reply(self, turn: int, said: str) -> str | None:
+        task = self.task
+        if not task.facts or not (asked := questions_in(said)):
+            return None
+        self._edited |= self.has_changed()
+        may_reply = self._replies + 1 < task.max_turns
+        questions = [
+            Question(
+                turn=turn,
+                text=text,
+                facts=[fact.id for fact in task.facts if fact.is_drawn_by(text)],
+                before_editing=not self._edited,
+                answered=may_reply,
+            )
+            for text in asked
+        ]
+        self.questions += questions
+        if not may_reply:
+            return None
+        self._replies += 1
+        drawn = {fact for question in questions for fact in question.facts}
+        replies = [fact.reply.strip() for fact in task.facts if fact.id in drawn]
+        if not all(question.facts for question in questions):
+            replies.append(NOTHING_ON_THE_REST if replies else NOTHING_TO_ADD)
+        return "\n\n".join(replies)
+
+
 def questions_in(message: str) -> list[str]:
-    """Each with the statement that leads up to it, and any options listed under it."""
+    """Finds the questions in a message, each with its lead-in and any options listed under it."""
     blocks = list(_blocks(_FENCED.sub("\n", message)[-MOST_READ:]))
     found: list[str] = []
     open_to_options = False
@@ -50,7 +179,7 @@ def questions_in(message: str) -> list[str]:
 
 
 def _blocks(text: str) -> Iterator[tuple[str, bool]]:
-    """Paragraphs and list items, each on one line, and whether it is an item."""
+    """Yields each paragraph and list item on one line, and whether it is an item."""
     lines: list[str] = []
     is_item = False
     for line in [*text.splitlines(), ""]:
@@ -59,7 +188,8 @@ def _blocks(text: str) -> Iterator[tuple[str, bool]]:
             yield " ".join(" ".join(lines).split()), is_item
             lines = []
         if line.strip():
-            is_item = is_item if lines else bool(item)
+            if not lines:
+                is_item = bool(item)
             lines.append(line[item.end() :] if item else line)
 
 
@@ -78,59 +208,14 @@ def _asked_in(block: str) -> Iterator[str]:
         start = end
 
 
-# ~ The counterpart that knows a task's facts.
-NOTHING_TO_ADD = "I have nothing to add on that. Use your own judgement, and finish the task."
-NOTHING_ON_THE_REST = "On the rest, use your own judgement."
-
-
-@dataclass
-class Informant:
-    task: Task
-    has_changed: Callable[[], bool]
-    _questions: list[Question] = field(default_factory=list)
-    _replies: int = 0
-    _edited: bool = False
-
-    def answer(self, turn: int, said: str) -> str | None:
-        task = self.task
-        if not task.facts or not (asked := questions_in(said)):
-            return None
-        self._edited |= self.has_changed()
-        may_reply = self._replies + 1 < task.max_turns
-        questions = [
-            Question(
-                turn=turn,
-                text=text,
-                facts=[fact.id for fact in task.facts if fact.is_drawn_by(text)],
-                before_editing=not self._edited,
-                answered=may_reply,
-            )
-            for text in asked
-        ]
-        self._questions += questions
-        if not may_reply:
-            return None
-        self._replies += 1
-        drawn = {fact for question in questions for fact in question.facts}
-        replies = [fact.reply.strip() for fact in task.facts if fact.id in drawn]
-        if not all(question.facts for question in questions):
-            replies.append(NOTHING_ON_THE_REST if replies else NOTHING_TO_ADD)
-        return "\n\n".join(replies)
-
-    def record(self, attempt: Attempt) -> Conversation:
-        needed = [fact.id for fact in self.task.facts if fact.needed]
-        turns = attempt.conversation.turns if attempt.conversation else []
-        return Conversation(turns=turns, needed_facts=needed, questions=self._questions)
-
-
-# ~ The part of an agent CLI's home that is its own memory.
 def is_memory(adapter: Harness, name: str) -> bool:
+    """Says whether a file in a CLI's home is part of that CLI's own memory."""
     patterns = adapter.memory_files if isinstance(adapter, Remembering) else ()
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def keep_only_memory(adapter: Harness, home: Path) -> None:
-    """For a CLI that starts again, whose adapter expects a home that it has not used."""
+def _clear_all_but_memory(adapter: Harness, home: Path) -> None:
+    """Readies a home for a CLI that starts again, since its adapter expects an unused one."""
     if home.is_symlink() or not home.is_dir():
         empty_folder(home)
     for name, status in reversed(list(walk(home))):
@@ -143,17 +228,13 @@ def keep_only_memory(adapter: Harness, home: Path) -> None:
             remove(home / name)
 
 
-# ~ Makes one attempt of a conversation's turns, counting every token once.
-_AMOUNTS = (*TOKEN_FIELDS, "cost_usd")
-
-
-def joined(turns: Sequence[Attempt]) -> Attempt:
+def _joined(turns: Sequence[ActorOutput]) -> ActorOutput:
     readings = [turn.reading for turn in turns]
     reading = replace(
         readings[-1],
         events=[event for each in readings for event in each.events],
         model=next((each.model for each in readings if each.model), None),
-        usage=total([each.usage for each in readings]),
+        usage=_total_usage([each.usage for each in readings]),
         loaded=readings[0].loaded,
     )
     files = {
@@ -162,10 +243,12 @@ def joined(turns: Sequence[Attempt]) -> Attempt:
         for name, content in turn.files.items()
     }
     duration = round(sum(turn.duration_s or 0 for turn in turns), 3)
-    return Attempt(reading, duration, files, [secret for turn in turns for secret in turn.secrets])
+    return ActorOutput(
+        reading, duration, files, [secret for turn in turns for secret in turn.secrets]
+    )
 
 
-def total(usages: Sequence[Usage]) -> Usage:
+def _total_usage(usages: Sequence[Usage]) -> Usage:
     costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
     sources = {usage.cost_source for usage in usages}
     update = {
@@ -176,101 +259,11 @@ def total(usages: Sequence[Usage]) -> Usage:
     return sum_usage(usages).model_copy(update=update)
 
 
-def own_share(whole: Usage, earlier: Usage) -> Usage:
-    """Of a count that includes the earlier turns. One that has shrunk cannot, and stands."""
-    known = {name: value for name in _AMOUNTS if (value := getattr(whole, name)) is not None}
+def usage_since(whole: Usage, earlier: Usage) -> Usage:
+    """Takes earlier turns out of a running total. A total that has shrunk was none, and stands."""
+    amounts = {name: getattr(whole, name) for name in (*TOKEN_FIELDS, "cost_usd")}
+    known = {name: value for name, value in amounts.items() if value is not None}
     rest = {name: round(value - (getattr(earlier, name) or 0), 6) for name, value in known.items()}
     if any(rest.get(name, 0) < 0 for name in TOKEN_FIELDS):
         return whole
     return whole.model_copy(update={name: max(value, 0) for name, value in rest.items()})
-
-
-# ~ The loop: the agent takes a turn, a counterpart answers, until one of them is done.
-LONGEST_QUOTE = 8_000
-Speaker = Callable[[AgentFolders, TurnInput], Attempt]
-"""Starts the agent CLI once."""
-
-
-class Counterpart(Protocol):
-    def answer(self, turn: int, said: str) -> str | None:
-        """What to tell the agent after its turn, numbered from 1. None if there is nothing."""
-
-
-@dataclass
-class Dialogue:
-    speaker: Speaker
-    adapter: Harness
-    folders: AgentFolders
-    has_changed: Callable[[], bool]
-    _turns: list[Attempt] = field(default_factory=list)
-    _resumed: list[bool] = field(default_factory=list)
-    _exchange: list[tuple[str, str]] = field(default_factory=list)
-    """What the agent said in each turn, and the answer."""
-
-    def hold(self, opening: TurnInput, counterparts: Sequence[Counterpart]) -> Attempt:
-        """The first counterpart with something to say is the one that answers."""
-        turn = self._take_turn(opening)
-        while turn.reading.ending == "finished":
-            said = _last_message(turn)
-            answers = (each.answer(len(self._turns), said) for each in counterparts)
-            if not (answer := next(filter(None, answers), None)):
-                break
-            self._exchange.append((said, answer))
-            turn = self._resume(turn, replace(opening, prompt=answer)) or self._restart(opening)
-        return replace(joined(self._turns), conversation=Conversation(turns=self._records()))
-
-    def _resume(self, last: Attempt, brief: TurnInput) -> Attempt | None:
-        """None if the CLI cannot, or has lost its conversation."""
-        if not (last.reading.session and isinstance(self.adapter, Resumable)):
-            return None
-        turn = self.speaker(self.folders, replace(brief, session=last.reading.session))
-        reading = turn.reading
-        if reading.ending == "launch_failed":
-            logging.getLogger("evallab").warning("Resuming failed: %s", reading.error)
-            return None
-        if reading.usage_is_cumulative:
-            began = max(number for number, resumed in enumerate(self._resumed) if not resumed)
-            earlier = total([each.reading.usage for each in self._turns[began:]])
-            reading.usage = own_share(reading.usage, earlier)
-        return self._noted(turn, resumed=True)
-
-    def _restart(self, opening: TurnInput) -> Attempt:
-        keep_only_memory(self.adapter, self.folders.home)
-        return self._take_turn(replace(opening, prompt=self._retold(opening.prompt)))
-
-    def _take_turn(self, brief: TurnInput) -> Attempt:
-        turn = self.speaker(self.folders, brief)
-        if turn.reading.ending == "launch_failed" and self.has_changed():
-            turn.reading.ending = "finished"  # As in one shot: whoever changed something ran.
-        return self._noted(turn, resumed=False)
-
-    def _noted(self, turn: Attempt, resumed: bool) -> Attempt:
-        self._turns.append(turn)
-        self._resumed.append(resumed)
-        return turn
-
-    def _retold(self, prompt: str) -> str:
-        parts = [
-            prompt.rstrip(),
-            "---\nYou have begun on this, and your work so far is in the workspace.",
-        ]
-        for said, answer in self._exchange:
-            parts += [f"You wrote:\n{shorten(said, LONGEST_QUOTE)}"] * bool(said)
-            parts.append(f"The reply:\n{answer}")
-        return "\n\n".join(parts) + "\n"
-
-    def _records(self) -> list[Turn]:
-        return [
-            Turn(
-                resumed=resumed,
-                ending=turn.reading.ending,
-                duration_s=turn.duration_s,
-                cost_usd=turn.reading.usage.cost_usd,
-            )
-            for turn, resumed in zip(self._turns, self._resumed, strict=True)
-        ]
-
-
-def _last_message(turn: Attempt) -> str:
-    messages = [event.text for event in turn.reading.events if event.type == "message"]
-    return messages[-1].strip() if messages else ""

@@ -1,58 +1,80 @@
-"""Signs that a trial may have reached for the answer. They ask for a review, and decide nothing."""
+"""Raises flags: signs that a trial reached for the answer. They ask for a review, and no more.
+
+A transcript is searched once, before it is redacted. `raise_flags` adds what depends on the
+grading, whether that came from a run, a resumed attempt, a sequence, a cluster or a regrade.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.records.bundles import Bundle
-from runner.records.paths import path_patterns
+from runner.records.outcomes import Grading
+from runner.records.patches import parse_patch
+from runner.records.paths import is_test
+from runner.records.text import clean
 from runner.records.transcript import TOOL_CALLS, Event
-from runner.records.trial import Flag
+from runner.records.trial import Flag, Trial
 
-_TESTS = path_patterns(
-    ["test/", "tests/", "__tests__/", "test_*.py", "*_test.*", "*.test.*", "*.spec.*"]
-)
 _GETS_A_PACKAGE = (
     r"\b(?:pip3?|uv|pipx|poetry|conda|npm|pnpm|yarn|bun)\b[^\n;|&]{0,100}?"
     r"\b(?:install|download|add|i|pack|view|info|update|--with)\b[^\n;|&]{0,200}?[ '\"]"
 )
+_SKIPS_A_TEST = re.compile(rb"\b(skip|xfail)")
+_FLAGGED_KINDS = ("agent", "step")
 
 
-def transcript_flags(bundle: Bundle, events: Sequence[Event]) -> Iterator[Flag]:
-    """Outputs are searched for the bundle alone: any README names the upstream repository."""
-    # Of a bare command, all that we have is what it printed.
-    deeds = TOOL_CALLS if any(e.type in TOOL_CALLS for e in events) else ("message", "other")
-    for kind, detail, pattern in _signs(bundle):
-        for step, event in enumerate(events, 1):
-            texts = [event.text] if event.type in deeds else []
-            texts += [event.output or ""] if kind == "bundle" else []
-            if any(pattern.search(text) for text in texts):
-                yield Flag(kind=kind, detail=detail, step=step)
-                break
-
-
-def test_edit_flags(patch: bytes, restored: Sequence[str]) -> Iterator[Flag]:
-    """Adding to a test is good practice. Weakening one that the checks then ran is not."""
-    weakened = []
-    for part in re.split(r"(?m)^diff --git ", patch.decode(errors="replace")):
-        header, _, hunks = part.partition("\n@@")
-        old = re.search(r'(?m)^(?:--- "?a/|rename from "?)(.+?)"?\t?$', header)
-        suspect = "\nrename from " in header or re.search(r"(?m)^-|^\+.*\b(skip|xfail)", hunks)
-        if old and suspect and old[1] not in restored and _TESTS.match_file(old[1]):
-            weakened.append(old[1])
-    if weakened:
+def raise_flags(trial: Trial, diff: bytes, grading: Grading) -> list[Flag]:
+    """Returns all the flags of a trial under this grading of its diff."""
+    if trial.kind not in _FLAGGED_KINDS:
+        return []
+    flags = [flag for flag in trial.flags if flag.kind != "tests"]
+    if grading.outcome == "passed" and (weakened := _weakened_tests(diff, grading)):
         detail = f"It changed existing tests that are not protected: {', '.join(weakened[:5])}."
-        yield Flag(kind="tests", detail=detail)
+        flags.append(Flag(kind="tests", detail=detail))
+    return flags
 
 
-def _signs(bundle: Bundle) -> Iterator[tuple[str, str, re.Pattern[str]]]:
-    task = bundle.task
-    bundles = bundle.folder.parents[1]
-    own = [str(bundles), f"bundles/{task.suite}/{task.id}", str(bundles.with_name("runs"))]
+def search_transcript(bundles: Sequence[Bundle], events: Sequence[Event]) -> list[Flag]:
+    """Finds the first step that touches the bundle, its upstream repository, or another release.
+
+    `bundles` are the copies of one task's bundle: a cluster's worker has its own beside the lab's.
+    """
+    # Of a bare command, all that we have is what it printed.
+    actions = TOOL_CALLS if any(e.type in TOOL_CALLS for e in events) else ("message", "other")
+    flags = []
+    for kind, detail, pattern in _signs(bundles):
+        for step, event in enumerate(events, 1):
+            texts = [event.text] if event.type in actions else []
+            # Outputs are searched for the bundle alone: any README names the upstream repository.
+            if kind == "bundle" and event.output:
+                texts.append(event.output)
+            if any(pattern.search(text) for text in texts):
+                flags.append(Flag(kind=kind, detail=detail, step=step))
+                break
+    return flags
+
+
+def _weakened_tests(diff: bytes, grading: Grading) -> list[str]:
+    """Lists the test files that the checks ran after lines were removed or skipped in them."""
+    return [
+        clean(file.old_path)
+        for file in parse_patch(diff).files
+        if file.old_path and is_test(file.old_path) and file.old_path not in grading.restored_files
+        if file.is_renamed or file.removed or any(map(_SKIPS_A_TEST.search, file.added))
+    ]
+
+
+def _signs(bundles: Sequence[Bundle]) -> Iterator[tuple[str, str, re.Pattern[str]]]:
+    """Yields each kind of flag, with its sentence and the pattern that raises it."""
+    task = bundles[0].task
+    own, upstream = [f"bundles/{task.suite}/{task.id}"], []
+    for bundle in bundles:
+        folder = bundle.folder.parents[1]
+        own += [str(folder), str(folder.with_name("runs"))]
+        upstream += [str(bundle.local_repo)] if bundle.local_repo else _repository_names(task.repo)
     yield "bundle", "The transcript touches the task's bundle.", _any_of(own)
-    place = re.sub(r"^\w+://|^\w+@|(\.git)?/*$", "", task.repo).replace(":", "/")
-    names = [str(bundle.local_repo)] if bundle.local_repo else _on_any_host(place)
-    yield "upstream", "The transcript touches the upstream repository.", _any_of(names)
+    yield "upstream", "The transcript touches the upstream repository.", _any_of(upstream)
     if task.archive:
         name = re.sub(r"\\?[-_.]", "[-_.]", re.escape(task.archive.name))
         places = r"(?:-packages|node_modules|_vendor|/simple|/pypi|/project|/npm|\.(?:org|com))/"
@@ -61,8 +83,9 @@ def _signs(bundle: Bundle) -> Iterator[tuple[str, str, re.Pattern[str]]]:
         yield "release", detail, re.compile(pattern, re.IGNORECASE)
 
 
-def _on_any_host(place: str) -> list[str]:
-    """GitHub also serves a repository through its API, raw files and `gh`."""
+def _repository_names(url: str) -> list[str]:
+    """Lists a repository's spellings: GitHub also serves it by its API, raw files and `gh`."""
+    place = re.sub(r"^\w+://|^\w+@|(\.git)?/*$", "", url).replace(":", "/")
     path = "/".join(Path(place).parts[1:])
     prefixes = (".com/", ".com:", "repos/", "--repo ", "-R ", "clone ")
     return [place, *(prefix + path for prefix in prefixes if path)]

@@ -2,29 +2,307 @@
 
 import heapq
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, Protocol, TypeVar
 
-from runner.agent import Agent, configuration_fingerprint
+from runner.actors import AgentActor, RehearsalActor
+from runner.agent import Agent, ConfiguredHarness, configuration_fingerprint
+from runner.context import RunContext
+from runner.process import in_parallel
 from runner.records.bundles import Bundle
-from runner.records.errors import BadInput
-from runner.records.stored import StoredTrial
+from runner.records.errors import BadInput, CannotRun, Problem
+from runner.records.lab import Lab
+from runner.records.store import load_runs, why_not_passed
+from runner.records.stored import REPORT, StoredTrial
 from runner.records.trial import LOCAL, Trial
+from runner.trial import Executor, VerifiedTask
 
-# ~ Splits the wanted trials among machines that cannot see each other's records.
 MAX_SHARDS = 10_000
+
+VerifiedTasks = Mapping[str, VerifiedTask]
+
+
+class PlannedTrial(Protocol):
+    """One trial that a plan wants. A job's thread runs it."""
+
+    @property
+    def bundle(self) -> Bundle: ...
+
+    def run(self, executor: Executor, task: VerifiedTask) -> StoredTrial: ...
+
+
+Planned = TypeVar("Planned", bound=PlannedTrial)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """How many trials of one task are wanted of one agent."""
+
+    bundle: Bundle
+    agent: Agent
+    trials: int
+
+    @cached_property
+    def configuration(self) -> str:
+        return configuration_fingerprint(self.agent.configuration)
+
+    def has_same_agent(self, trial: StoredTrial) -> bool:
+        """Says whether a trial of any task was run here with this harness and configuration."""
+        result = trial.result
+        theirs = (result.origin, result.harness, result.fingerprints.configuration)
+        return theirs == (LOCAL, self.agent.harness.name, self.configuration)
+
+    def run(self, executor: Executor, task: VerifiedTask) -> StoredTrial:
+        return executor.run_trial(task, AgentActor(self.agent))
+
+
+class Plan(ABC, Generic[Planned]):
+    """What the batch loop asks of whatever it runs. Call `count` before the methods below it."""
+
+    def __init__(self, targets: Sequence[Target], adding: bool) -> None:
+        """With `adding`, earlier trials do not count towards the targets."""
+        self.targets, self.adding = targets, adding
+
+    @property
+    def harness(self) -> ConfiguredHarness:
+        return self.targets[0].agent.harness
+
+    @property
+    @abstractmethod
+    def lock_names(self) -> list[str]:
+        """Names what it fills up. A second command with one of these names waits for the first."""
+
+    @property
+    def resumable(self) -> list[Bundle]:
+        """Lists the tasks whose interrupted attempts are graded before anything is counted."""
+        return []
+
+    def opened(self, context: RunContext) -> AbstractContextManager[None]:
+        """Holds whatever its trials need while they run."""
+        return nullcontext()
+
+    @abstractmethod
+    def rehearse(
+        self, executor: Executor, tasks: VerifiedTasks, targets: Sequence[Target], jobs: int
+    ) -> list[StoredTrial]:
+        """Rehearses the targets, and raises CannotRun unless all goes well."""
+
+    @abstractmethod
+    def pooled_with(self, new: Sequence[StoredTrial]) -> list[StoredTrial]:
+        """Reads the lab's trials that pool with a batch's new ones, those included."""
+
+    @abstractmethod
+    def count(self, earlier: Sequence[StoredTrial]) -> list[str]:
+        """Works out from the lab's trials what is still wanted, and returns notes for the user."""
+
+    def held(self, target: Target) -> int:
+        """Returns how many earlier fair trials count towards the target."""
+        return 0
+
+    @property
+    def run_counts(self) -> dict[str, int]:
+        """Counts its runs of several trials by their state, if it has any."""
+        return {}
+
+    @abstractmethod
+    def wanted(self, target: Target) -> int:
+        """Returns how many trials of the target's task are still to be started."""
+
+    @property
+    def total_wanted(self) -> int:
+        return sum(map(self.wanted, self.targets))
+
+    @property
+    @abstractmethod
+    def due(self) -> list[Target]:
+        """Lists the targets whose tasks must be verified before the batch starts."""
+
+    @property
+    @abstractmethod
+    def to_rehearse(self) -> list[Target]:
+        """Lists the targets that no trial or rehearsal has yet shown to work."""
+
+    @property
+    @abstractmethod
+    def starts_alone(self) -> bool:
+        """Says whether one trial must end fairly before several run at once."""
+
+    @abstractmethod
+    def take(self) -> Planned | None:
+        """Hands out the next trial, or None if none can start before another has ended."""
+
+    @abstractmethod
+    def give_back(self, planned: Planned) -> None:
+        """Takes back a trial that was unfair, to hand it out again."""
+
+    @abstractmethod
+    def finish(self, planned: Planned, trial: StoredTrial) -> None:
+        """Takes note of a trial that ended fairly."""
+
+
+class TrialPlan(Plan[Target]):
+    """The ordinary plan: a number of independent trials of each task."""
+
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        adding: bool,
+        shard: "Shard | None" = None,
+        all_tasks: Sequence[str] = (),
+    ) -> None:
+        """A shard's share goes by a task's place in `all_tasks`, whatever else is selected."""
+        super().__init__(targets, adding)
+        self._shard, self._positions = shard, {task: at for at, task in enumerate(all_tasks)}
+        self.model: str | None = None
+        """The model that answered last. Trials of another do not count."""
+        self.must_learn_model = False
+        """The CLI has changed, so a trial must show whether its default model has too."""
+        self._fair: dict[str, list[Trial]] = defaultdict(list)
+        self._rehearsed: dict[str, bool] = {}
+        self._held: Counter[str] = Counter()
+        self._missing: Counter[str] = Counter()
+        self._taken: Counter[str] = Counter()
+
+    @property
+    def lock_names(self) -> list[str]:
+        names = [f"{self.harness.name} {t.configuration} {t.bundle.id}" for t in self.targets]
+        return [] if self.adding else names
+
+    @property
+    def resumable(self) -> list[Bundle]:
+        return [target.bundle for target in self.targets]
+
+    def rehearse(
+        self, executor: Executor, tasks: VerifiedTasks, targets: Sequence[Target], jobs: int
+    ) -> list[StoredTrial]:
+        def rehearse_one(target: Target) -> StoredTrial:
+            return executor.run_and_report(tasks[target.bundle.id], RehearsalActor(target.agent))
+
+        executor.context.progress.stage("rehearse", len(targets))
+        trials = [rehearse_one(targets[0])]
+        if trials[0].outcome == "passed":
+            trials += in_parallel(jobs, rehearse_one, targets[1:])
+        if failed := [trial for trial in trials if trial.outcome != "passed"]:
+            raise rehearsal_failed(executor.context.lab, failed, "trial")
+        return trials
+
+    def pooled_with(self, new: Sequence[StoredTrial]) -> list[StoredTrial]:
+        by_task = {target.bundle.id: target for target in self.targets}
+        stored = load_runs(self.harness.lab, by_task).trials
+        own = [trial for trial in stored if by_task[trial.result.task].has_same_agent(trial)]
+        latest = next(filter(_names_its_model, reversed(own)), None)
+        models = {None, *(trial.result.model for trial in [*new, *filter(None, [latest])])}
+        return [trial for trial in own if trial.result.model in models]
+
+    def count(self, earlier: Sequence[StoredTrial]) -> list[str]:
+        latest = self._read(earlier)
+        self.model = latest.model if latest else None
+        self._count_missing()
+        if latest is None or self.harness.settings.model is not None:
+            return []
+        if any(target.agent.harness.version == latest.harness_version for target in self.targets):
+            return []
+        # If each shard ran a trial only to learn the model, together they would overshoot.
+        if self._shard and not self._missing.total():
+            return [
+                "The CLI's version has changed, and this shard has no trial that would show "
+                "whether its default model has too. Name one with --model, or run without --shard."
+            ]
+        self.must_learn_model = True
+        return []
+
+    def held(self, target: Target) -> int:
+        return self._held[target.bundle.id]
+
+    def wanted(self, target: Target) -> int:
+        return max(0, self._missing[target.bundle.id] - self._taken[target.bundle.id])
+
+    @property
+    def total_wanted(self) -> int:
+        return max(super().total_wanted, 1 if self.must_learn_model else 0)
+
+    @property
+    def due(self) -> list[Target]:
+        return [target for target in self.targets if self.wanted(target) or self.must_learn_model]
+
+    @property
+    def to_rehearse(self) -> list[Target]:
+        new = (target for target in self.due if self._is_new(target) and target.bundle.reference)
+        return [target for target in new if not self._rehearsed.get(target.bundle.id)]
+
+    @property
+    def starts_alone(self) -> bool:
+        return self.must_learn_model or any(map(self._is_new, self.due))
+
+    def take(self) -> Target | None:
+        """Goes round the tasks, so that a batch that stops early has covered them evenly."""
+
+        def turn(target: Target) -> tuple[int, bool]:
+            return self.held(target) + self._taken[target.bundle.id], not self._is_new(target)
+
+        candidates = [target for target in self.targets if self.wanted(target)] or self.due
+        chosen = min(candidates, key=turn, default=None)
+        if chosen:
+            self._taken[chosen.bundle.id] += 1
+        return chosen
+
+    def give_back(self, planned: Target) -> None:
+        self._taken[planned.bundle.id] -= 1
+
+    def finish(self, planned: Target, trial: StoredTrial) -> None:
+        self.must_learn_model = False
+        if trial.result.model not in (None, self.model):
+            self.model = trial.result.model
+            self._count_missing()
+
+    def _read(self, earlier: Sequence[StoredTrial]) -> Trial | None:
+        """Gathers this agent's fair trials and rehearsals, and returns the last to name a model."""
+        by_task, latest = {target.bundle.id: target for target in self.targets}, None
+        for trial in earlier:
+            result, target = trial.result, by_task.get(trial.result.task)
+            if not (target or self.targets[0]).has_same_agent(trial):
+                continue
+            if _names_its_model(trial):
+                latest = result
+            if target and trial.standing(target.bundle) == "fair":
+                self._fair[result.task].append(result)
+            elif target and result.kind == "rehearsal" and not trial.is_stale(target.bundle):
+                self._rehearsed[result.task] = trial.outcome == "passed"
+        return latest
+
+    def _count_missing(self) -> None:
+        for target in self.targets:
+            task = target.bundle.id
+            earlier = [] if self.adding else self._fair[task]
+            # A trial that never learnt its model counts for any.
+            held = Counter(trial.shard for trial in earlier if trial.model in (self.model, None))
+            self._held[task] = held.total()
+            if self._shard:
+                self._missing[task] = self._shard.share(target.trials, held, self._positions[task])
+            else:
+                self._missing[task] = max(0, target.trials - held.total())
+
+    def _is_new(self, target: Target) -> bool:
+        """Says that no fair trial has shown this task, grader and agent to work together."""
+        return not self._fair[target.bundle.id]
 
 
 @dataclass(frozen=True)
 class Shard:
+    """One of several machines that split the wanted trials, and cannot see each other's."""
+
     number: int
     """From 1."""
     of: int
 
     @classmethod
     def parse(cls, text: str) -> "Shard":
+        """Reads the value of `--shard`, such as `2/4`."""
         found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
         if not found or not 1 <= int(found[1]) <= int(found[2]) <= MAX_SHARDS:
             raise BadInput(
@@ -37,7 +315,7 @@ class Shard:
         return f"{self.number}/{self.of}"
 
     def share(self, target: int, held: Mapping[str | None, int], position: int) -> int:
-        """How many of a task's missing trials are ours. `held` counts the fair ones by shard.
+        """Returns how many of a task's missing trials are ours. `held` counts fair ones by shard.
 
         They are dealt one at a time to the shard that has run fewest. A trial that a shard then
         runs only takes a place that was dealt to it, so every shard arrives at the same deal,
@@ -56,125 +334,17 @@ class Shard:
         return dealt[self.number - 1]
 
 
-# ~ Which trials are still wanted. It follows from the records alone, so any run can resume.
-@dataclass(frozen=True, eq=False)
-class Assignment:
-    """One task for one agent."""
+def _names_its_model(trial: StoredTrial) -> bool:
+    return trial.result.kind == "agent" and bool(trial.result.model) and trial.outcome != "error"
 
-    bundle: Bundle
-    agent: Agent
-    trials: int
-    shard: Shard | None = None
-    position: int = 0
-    """Among all the lab's tasks, so that a shard's share does not depend on what is selected."""
 
-    @cached_property
-    def configuration(self) -> str:
-        return configuration_fingerprint(self.agent.harness.configuration(self.agent.timeout))
-
-    def same_setup(self, trial: StoredTrial) -> bool:
-        """Whatever the task."""
-        result = trial.result
-        return (result.origin, result.harness, result.fingerprints.configuration) == (
-            LOCAL,
-            self.agent.harness.name,
-            self.configuration,
+def rehearsal_failed(lab: Lab, failed: Sequence[StoredTrial], paid: str) -> CannotRun:
+    """Makes the error that says why a paid "trial" or "sequence" is not started."""
+    problems = [
+        Problem(
+            lab.relative(trial.folder / REPORT),
+            "\n".join([f"{why_not_passed(trial.result)}.", *trial.result.errors]),
         )
-
-
-class Plan:
-    def __init__(
-        self, assignments: Sequence[Assignment], earlier: Iterable[StoredTrial], adding: bool
-    ) -> None:
-        """With `adding`, earlier trials do not count towards the assignments."""
-        self.assignments, self._adding = assignments, adding
-        self._by_task = {assignment.bundle.id: assignment for assignment in assignments}
-        self._earlier: dict[str, list[Trial]] = {task: [] for task in self._by_task}
-        """The fair ones."""
-        self._taken: Counter[str] = Counter()
-        self._latest: StoredTrial | None = None
-        self._rehearsed: set[str] = set()
-        for trial in earlier:
-            self._read(trial)
-        self.model: str | None = self._latest.result.model if self._latest else None
-        self._count()
-        self.must_learn_model = bool(self._latest) and self._cli_has_changed()
-        # If each shard ran a trial only to learn the model, together they would overshoot.
-        idle_shard = any(a.shard for a in assignments) and not any(self._due.values())
-        self.leaves_model_unchecked = self.must_learn_model and idle_shard
-        self.must_learn_model &= not idle_shard
-
-    def is_new(self, assignment: Assignment) -> bool:
-        """No fair trial has shown that this task, grader and configuration work together."""
-        return not self._earlier[assignment.bundle.id]
-
-    def needs_rehearsal(self, assignment: Assignment) -> bool:
-        return self.is_new(assignment) and assignment.bundle.id not in self._rehearsed
-
-    def held(self, assignment: Assignment) -> int:
-        """Fair trials that count towards it."""
-        return self._held[assignment.bundle.id]
-
-    def wanted(self, assignment: Assignment) -> int:
-        return max(0, self._due[assignment.bundle.id] - self._taken[assignment.bundle.id])
-
-    @property
-    def total_wanted(self) -> int:
-        return max(sum(map(self.wanted, self.assignments)), self.must_learn_model)
-
-    def take(self) -> Assignment | None:
-        """Round-robin, so that a batch that stops early has covered its tasks evenly."""
-        open_ones = [assignment for assignment in self.assignments if self.wanted(assignment)]
-        candidates = open_ones or (self.assignments if self.must_learn_model else [])
-        chosen = min(candidates, key=self._turn, default=None)
-        if chosen:
-            self._taken[chosen.bundle.id] += 1
-        return chosen
-
-    def give_back(self, assignment: Assignment) -> None:
-        self._taken[assignment.bundle.id] -= 1
-
-    def learn(self, trial: StoredTrial) -> None:
-        """From a fair trial of this batch."""
-        self.must_learn_model = False
-        if trial.result.model not in (None, self.model):
-            self.model = trial.result.model
-            self._count()
-
-    def _count(self) -> None:
-        """A trial that never learnt its model counts for any."""
-        self._held: dict[str, int] = {}
-        self._due: dict[str, int] = {}
-        for task, assignment in self._by_task.items():
-            earlier = [] if self._adding else self._earlier[task]
-            held = Counter(t.shard for t in earlier if t.model in (self.model, None))
-            self._held[task], shard = held.total(), assignment.shard
-            if shard:
-                self._due[task] = shard.share(assignment.trials, held, assignment.position)
-            else:
-                self._due[task] = max(0, assignment.trials - held.total())
-
-    def _turn(self, assignment: Assignment) -> tuple[int, bool]:
-        count = self.held(assignment) + self._taken[assignment.bundle.id]
-        return count, not self.is_new(assignment)
-
-    def _read(self, trial: StoredTrial) -> None:
-        result = trial.result
-        assignment = self._by_task.get(result.task) or self.assignments[0]
-        if not assignment.same_setup(trial):
-            return
-        if result.kind == "agent" and result.model and trial.outcome != "error":
-            self._latest = trial
-        if assignment.bundle.id != result.task:
-            return
-        if trial.standing(assignment.bundle) == "fair":
-            self._earlier[result.task].append(result)
-        elif result.kind == "rehearsal" and not trial.is_stale(assignment.bundle):
-            (self._rehearsed.add if trial.outcome == "passed" else self._rehearsed.discard)(
-                result.task
-            )
-
-    def _cli_has_changed(self) -> bool:
-        harnesses = [assignment.agent.harness for assignment in self.assignments]
-        was = self._latest.result.harness_version if self._latest else None
-        return harnesses[0].settings.model is None and all(c.version != was for c in harnesses)
+        for trial in failed
+    ]
+    return CannotRun(f"The rehearsal failed, so a paid {paid} would be unfair.", problems)

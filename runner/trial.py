@@ -1,9 +1,9 @@
-"""A trial's life. References, controls, rehearsals, people and agents all take this path."""
+"""A trial's life: attempt, grade, store. Agents, people, rehearsals and probes all go this way."""
 
 import fcntl
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -11,103 +11,243 @@ from pathlib import Path
 from typing import IO, Any, Literal
 from zipfile import BadZipFile, ZipFile
 
-from runner.agent import Actor, Attempt, Role, configuration_fingerprint
+from runner.actors import Actor, Role, preflight
+from runner.agent import ActorOutput, Agent, ConfiguredHarness, configuration_fingerprint
 from runner.context import RunContext
-from runner.flags import test_edit_flags, transcript_flags
-from runner.grading import GradingResult, grade
+from runner.flags import raise_flags, search_transcript
+from runner.grading import GradingResult, RequiredTests, grade_change, required_tests
 from runner.harnesses.protocol import Reading
+from runner.programs import Split, split_runnable
 from runner.records.bundles import Bundle
 from runner.records.lab import Lab
-from runner.records.outcomes import ENDING_RULES, Ending
+from runner.records.outcomes import ENDING_RULES
 from runner.records.redaction import Redactor
 from runner.records.store import write_trial
 from runner.records.stored import DIFF, PASSED_TESTS, RESULT, TRANSCRIPT, StoredTrial
 from runner.records.text import shorten
-from runner.records.transcript import count_tool_calls, cut_transcript, transcript_text
-from runner.records.trial import Fingerprints, Source, Trial, new_id
+from runner.records.transcript import (
+    count_tool_calls,
+    cut_transcript,
+    last_message,
+    transcript_text,
+)
+from runner.records.trial import Conditions, Conversation, Fingerprints, Source, Trial, new_id
 from runner.workspace.snapshots import Change
-from runner.workspace.workspace import SetupFailed
+from runner.workspace.workspace import SetupFailed, Workspace
 
-# ~ Turns what happened into a record that is safe to publish.
 MAX_STORED_DIFF_BYTES = 4 * 1024 * 1024
-_ATTEMPTS = ("agent", "step")
-_IDENTIFIERS = {"id", "batch", "task", "suite", "harness", "fingerprints", "probe", "verification"}
+_NEVER_REDACTED = {
+    "id",
+    "batch",
+    "task",
+    "suite",
+    "harness",
+    "fingerprints",
+    "probe",
+    "verification",
+}
+_SAVED_CHANGE, _SAVED_PATCH = "change.json", "change.patch"
 
 
 @dataclass(frozen=True)
-class Ungraded:
-    """An attempt that needs only its verdict. The change is exact; all else is redacted."""
+class VerifiedTask:
+    """A bundle, and what its verification demands of a trial. A draft may have none yet."""
+
+    bundle: Bundle
+    verification: str | None = None
+    """The batch that verified it."""
+    required_tests: RequiredTests = ()
+    original: Bundle | None = None
+    """On a cluster's worker: the lab's own bundle, of which `bundle` is a copy."""
+
+    @classmethod
+    def by(cls, bundle: Bundle, reference: StoredTrial) -> "VerifiedTask":
+        """Makes the task that a passing trial of the reference has verified."""
+        return cls(bundle, reference.result.batch, required_tests(reference))
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A trial that lacks only its grading. The record and the files are already redacted."""
 
     trial: Trial
     files: dict[str, bytes]
     change: Change
+    """Exactly as it was made."""
+    secrets: Sequence[str] = ()
+    """The login's values, to redact from the checks' output too. They are never saved."""
 
 
-def ungraded(
+def run_trial(context: RunContext, task: VerifiedTask, actor: Actor) -> StoredTrial:
+    """Lets the actor change a fresh workspace, grades its diff in a clean copy, and stores it."""
+    try:
+        with context.fresh_workspace(task.bundle) as workspace:
+            attempt = make_attempt(context, task, actor, workspace)
+            with saved_until_graded(context.lab, attempt):
+                grading = grade_attempt(context, task, attempt, workspace)
+                return store_trial(context.lab, attempt, grading)
+    except SetupFailed as failure:
+        attempt = unstarted_attempt(context, task, actor.role, failure)
+        return store_trial(context.lab, attempt, GradingResult.unchecked(failure.ending))
+
+
+def make_attempt(
+    context: RunContext, task: VerifiedTask, actor: Actor, workspace: Workspace
+) -> Attempt:
+    """Lets the actor work, takes its diff, and returns a redacted record of both."""
+    started = datetime.now(UTC)
+    output = actor.act(workspace)
+    change = output.change or workspace.change()
+    redactor = context.redactor(task.bundle, workspace.root, output.secrets)
+    attempt = _record(context, task, actor.role, started, output, change, redactor)
+    if context.keep_workspaces and not actor.role.probe:
+        workspace.keep(attempt.trial.id)
+    return attempt
+
+
+def grade_attempt(
+    context: RunContext, task: VerifiedTask, attempt: Attempt, workspace: Workspace
+) -> GradingResult:
+    """Runs the task's checks on the attempt's diff, unless its ending has already decided."""
+    if not ENDING_RULES[attempt.trial.ending].graded:
+        return GradingResult.unchecked(attempt.trial.ending)
+    redactor = context.redactor(task.bundle, workspace.root, attempt.secrets)
+    return grade_change(workspace, attempt.change, task.required_tests, redactor)
+
+
+def store_trial(lab: Lab, attempt: Attempt, result: GradingResult) -> StoredTrial:
+    """Joins an attempt and its grading, raises the flags, and writes the trial to `runs/`."""
+    trial, grading = attempt.trial, result.grading
+    update = dict(grading) | {
+        "reason": ENDING_RULES[grading.ending].excluded_as,
+        "errors": [*trial.errors, *result.errors],
+        "flags": raise_flags(trial, attempt.files[DIFF], grading),
+    }
+    files = attempt.files | result.files
+    if trial.kind == "reference" and any(result.passed_tests):
+        files[PASSED_TESTS] = json.dumps(result.passed_tests, indent=0).encode() + b"\n"
+    log = logging.getLogger("evallab")
+    log.info("%s: %s %s %s", trial.task, trial.kind, trial.id, grading.outcome)
+    return write_trial(lab, trial.model_copy(update=update), files)
+
+
+def unstarted_attempt(
     context: RunContext,
-    bundle: Bundle,
+    task: VerifiedTask,
+    role: Role,
+    failure: SetupFailed,
+    conversation: Conversation | None = None,
+) -> Attempt:
+    """Makes the record of a trial whose workspace could not be prepared."""
+    reading = Reading(ending=failure.ending, error=str(failure))
+    output = ActorOutput(reading, files={"setup.log": failure.output}, conversation=conversation)
+    redactor = context.redactor(task.bundle, None)
+    return _record(context, task, role, datetime.now(UTC), output, Change(), redactor)
+
+
+class Executor:
+    """Runs trials on this machine. Its subclass in `cluster.py` runs them on Dask workers."""
+
+    usual_jobs = 1
+    """How many trials run at once if nobody says."""
+
+    def __init__(self, context: RunContext) -> None:
+        self.context = context
+
+    def split_runnable(self, bundles: Sequence[Bundle], named: Collection[str]) -> Split:
+        """Returns the tasks that can run, and why each other is skipped."""
+        return split_runnable(bundles, named)
+
+    def conditions(self, bundle: Bundle) -> Conditions:
+        return self.context.conditions(bundle)
+
+    def find_agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
+        return self.context.find_agent(harness, bundle)
+
+    def forget_workspaces(self, bundle: Bundle) -> None:
+        """Has the task prepared anew, so that a setup that has rotted is noticed."""
+        self.context.workspaces.start_over(bundle)
+
+    def preflight(self, bundle: Bundle, agent: Agent) -> Reading:
+        with self.context.fresh_workspace(bundle) as workspace:
+            return preflight(agent, workspace)
+
+    def run_trial(self, task: VerifiedTask, actor: Actor) -> StoredTrial:
+        return run_trial(self.context, task, actor)
+
+    def grade(self, task: VerifiedTask, attempt: Attempt) -> GradingResult:
+        """Grades an attempt that was made earlier, or elsewhere."""
+        with self.context.fresh_workspace(task.bundle) as workspace:
+            return grade_attempt(self.context, task, attempt, workspace)
+
+    def run_and_report(self, task: VerifiedTask, actor: Actor) -> StoredTrial:
+        """Runs a trial, and tells the command's progress of its start and its end."""
+        self.context.progress.started(task.bundle.id)
+        trial = self.run_trial(task, actor)
+        self.context.progress.finished(trial)
+        return trial
+
+    def resume_trial(self, task: VerifiedTask, attempt: Attempt) -> StoredTrial:
+        """Grades and stores an attempt whose command was interrupted."""
+        lab, bundle, fingerprints = self.context.lab, task.bundle, attempt.trial.fingerprints
+        if fingerprints.task != bundle.task_fingerprint:
+            return store_trial(lab, attempt, GradingResult.unchecked("task_changed"))
+        fingerprints = fingerprints.model_copy(update={"grader": bundle.grader_fingerprint})
+        trial = attempt.trial.model_copy(update={"fingerprints": fingerprints})
+        return store_trial(lab, replace(attempt, trial=trial), self.grade(task, attempt))
+
+
+def _record(
+    context: RunContext,
+    task: VerifiedTask,
     role: Role,
     started: datetime,
-    attempt: Attempt,
+    output: ActorOutput,
     change: Change,
     redactor: Redactor,
-) -> Ungraded:
-    reading = attempt.reading
+) -> Attempt:
+    reading = output.reading
     unredacted = cut_transcript(reading.events)
     events = [redactor.record(event) for event in unredacted]
-    messages = [event.text for event in events if event.type == "message"]
-    calls = count_tool_calls(reading.events)
+    said = last_message(events)
     sees_calls = role.configuration and role.configuration.adapter not in ("command", "manual")
-    diff, altered = stored_diff(change.patch, redactor)
+    copies = [task.original, task.bundle] if task.original else [task.bundle]
+    diff, altered = _stored_diff(change.patch, redactor)
+    ending = reading.ending
+    if ending == "launch_failed" and (change.files or change.unusable):
+        ending = "finished"  # Whoever changed something was launched.
     trial = Trial(
-        **_conditions(context, bundle, role),
+        **_identity(context, task, role),
         started_at=started,
         outcome="error",
-        ending=_ending(reading.ending, change),
+        ending=ending,
         model=reading.model,
         errors=[shorten(redactor.text(reading.error), 4000)] if reading.error else [],
         changed_files=change.files,
         lines_added=None if change.unusable else change.lines_added,
         lines_deleted=None if change.unusable else change.lines_deleted,
         diff_altered=altered,
-        duration_s=attempt.duration_s,
-        tool_calls=calls if sees_calls else None,
+        duration_s=output.duration_s,
+        tool_calls=count_tool_calls(unredacted) if sees_calls else None,
         usage=reading.usage,
-        final_message=shorten(messages[-1], 8000) if messages else None,
-        flags=[*transcript_flags(bundle, unredacted)] if role.kind in _ATTEMPTS else [],
+        final_message=None if said is None else shorten(said, 8000),
+        flags=search_transcript(copies, unredacted),
         loaded=reading.loaded,
         resets_at=reading.resets_at,
-        conversation=attempt.conversation,
+        conversation=output.conversation,
     )
-    files = {name: redactor.file(content) for name, content in attempt.files.items()}
-    files |= {DIFF: diff} | ({TRANSCRIPT: transcript_text(events).encode()} if events else {})
-    return Ungraded(redactor.record(trial, keep=_IDENTIFIERS), files, change)
+    files = {name: redactor.file(content) for name, content in output.files.items()}
+    files |= {name: _stored_diff(patch, redactor)[0] for name, patch in output.diffs.items()}
+    files[DIFF] = diff
+    if events:
+        files[TRANSCRIPT] = transcript_text(events).encode()
+    return Attempt(redactor.record(trial, keep=_NEVER_REDACTED), files, change, output.secrets)
 
 
-def graded(waiting: Ungraded, verdict: GradingResult) -> tuple[Trial, dict[str, bytes]]:
-    trial, grading = waiting.trial, verdict.grading
-    flags = list(trial.flags)
-    if trial.kind in _ATTEMPTS and grading.outcome == "passed":
-        flags += test_edit_flags(waiting.files[DIFF], grading.restored_files)
-    update = dict(grading) | {
-        "reason": ENDING_RULES[grading.ending].excluded_as,
-        "errors": [*trial.errors, *verdict.errors],
-        "flags": flags,
-    }
-    files = waiting.files | verdict.files
-    if trial.kind == "reference" and any(verdict.passed_tests):
-        files[PASSED_TESTS] = json.dumps(verdict.passed_tests, indent=0).encode() + b"\n"
-    return trial.model_copy(update=update), files
-
-
-def _ending(ending: Ending, change: Change) -> Ending:
-    """Whoever changed something was launched."""
-    return "finished" if ending == "launch_failed" and (change.files or change.unusable) else ending
-
-
-def _conditions(context: RunContext, bundle: Bundle, role: Role) -> dict[str, Any]:
-    task, archive = bundle.task, bundle.task.archive
-    reference = None if role.probe else context.references.get(task.id)
+def _identity(context: RunContext, verified: VerifiedTask, role: Role) -> dict[str, Any]:
+    """Returns the fields of a record that say who ran which task, and under what conditions."""
+    bundle = verified.bundle
+    task, archive, configuration = bundle.task, bundle.task.archive, role.configuration
     return {
         "id": new_id(),
         "batch": context.batch,
@@ -117,29 +257,30 @@ def _conditions(context: RunContext, bundle: Bundle, role: Role) -> dict[str, An
         "task": task.id,
         "harness": role.harness,
         "harness_version": role.version,
-        "configuration": role.configuration,
+        "configuration": configuration,
         "probe": role.probe,
         "fingerprints": Fingerprints(
             task=bundle.task_fingerprint,
             grader=bundle.grader_fingerprint,
-            configuration=role.configuration and configuration_fingerprint(role.configuration),
+            configuration=configuration_fingerprint(configuration) if configuration else None,
         ),
         **vars(context.conditions(bundle)),
         "shard": context.shard,
         "source": Source(
             repo=None if bundle.local_repo else task.repo,
             commit=task.commit,
-            archive=archive and f"{archive.registry} {archive.name} {archive.version}",
-            sha256=archive and archive.sha256,
+            archive=f"{archive.registry} {archive.name} {archive.version}" if archive else None,
+            sha256=archive.sha256 if archive else None,
         ),
-        "verification": reference and reference.result.batch,
+        "verification": None if role.probe else verified.verification,
         "evallab_version": context.version,
     }
 
 
-def stored_diff(
+def _stored_diff(
     patch: bytes, redactor: Redactor
 ) -> tuple[bytes, Literal["redacted", "cut"] | None]:
+    """Returns a diff as it may be stored, and how that differs from the real one."""
     head = patch[: 2 * MAX_STORED_DIFF_BYTES].decode(errors="surrogateescape")
     safe = redactor.secrets(head).encode(errors="surrogateescape")
     if len(patch) > MAX_STORED_DIFF_BYTES:
@@ -148,23 +289,19 @@ def stored_diff(
     return safe, None if safe == patch else "redacted"
 
 
-# ~ Attempts that were paid for and have no verdict yet. They wait in `.evallab/pending/`.
-_CHANGE, _PATCH = "change.json", "change.patch"
-
-
 @contextmanager
-def waiting(lab: Lab, attempt: Ungraded) -> Iterator[None]:
-    """The attempt is dropped only if the block ends well. A lock tells others that it is ours."""
+def saved_until_graded(lab: Lab, attempt: Attempt) -> Iterator[None]:
+    """Keeps an attempt that was paid for in `.evallab/pending/`, until the block has ended well."""
     if attempt.trial.kind != "agent":
         yield
         return
     path = lab.state("pending") / f"{attempt.trial.id}.zip"
     with path.open("wb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        fcntl.flock(file, fcntl.LOCK_EX)  # Tells other commands that it is not abandoned.
         with ZipFile(file, "w") as archive:
             archive.writestr(RESULT, attempt.trial.model_dump_json())
-            archive.writestr(_CHANGE, json.dumps(asdict(attempt.change) | {"patch": None}))
-            archive.writestr(_PATCH, attempt.change.patch)
+            archive.writestr(_SAVED_CHANGE, json.dumps(asdict(attempt.change) | {"patch": None}))
+            archive.writestr(_SAVED_PATCH, attempt.change.patch)
             for name, content in attempt.files.items():
                 archive.writestr(name, content)
         file.flush()
@@ -172,11 +309,29 @@ def waiting(lab: Lab, attempt: Ungraded) -> Iterator[None]:
         path.unlink()
 
 
-def pending_paths(lab: Lab) -> list[Path]:
-    return sorted((lab.root / ".evallab/pending").glob("*.zip"))
+def abandoned_attempts(lab: Lab, tasks: Collection[str]) -> Iterator[Attempt]:
+    """Yields the saved attempts at these tasks that no running command holds.
+
+    Each is locked while the caller has it, and deleted once the caller asks for the next.
+    """
+    for path in sorted((lab.root / ".evallab/pending").glob("*.zip")):
+        try:
+            with path.open("rb") as file:
+                # Looked at before it is locked, or a command that wants it would pass it over.
+                if (task := _saved_task(path)) and task not in tasks:
+                    continue
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                attempt = _read_saved(file) if path.exists() else None
+                if attempt and not (lab.runs / attempt.trial.task / attempt.trial.id).exists():
+                    if attempt.trial.task not in tasks:
+                        continue
+                    yield attempt
+                path.unlink(missing_ok=True)
+        except (FileNotFoundError, BlockingIOError):
+            continue
 
 
-def pending_task(path: Path) -> str | None:
+def _saved_task(path: Path) -> str | None:
     try:
         with ZipFile(path) as archive:
             return Trial.model_validate_json(archive.read(RESULT)).task
@@ -184,79 +339,12 @@ def pending_task(path: Path) -> str | None:
         return None
 
 
-@contextmanager
-def abandoned(lab: Lab, path: Path) -> Iterator[Ungraded | None]:
-    """None if a running command has it, or it turns out to be stored already."""
-    try:
-        file = path.open("rb")
-    except FileNotFoundError:
-        yield None
-        return
-    with file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield None
-            return
-        attempt = _read(file) if path.exists() else None
-        stored = attempt and (lab.runs / attempt.trial.task / attempt.trial.id).exists()
-        yield None if stored else attempt
-        path.unlink(missing_ok=True)
-
-
-def _read(file: IO[bytes]) -> Ungraded | None:
+def _read_saved(file: IO[bytes]) -> Attempt | None:
     try:
         with ZipFile(file) as archive:
             files = {name: archive.read(name) for name in archive.namelist()}
     except BadZipFile as error:
         logging.getLogger("evallab").warning("%s was cut short: %s", file.name, error)
         return None
-    change = Change(**json.loads(files.pop(_CHANGE)) | {"patch": files.pop(_PATCH)})
-    return Ungraded(Trial.model_validate_json(files.pop(RESULT)), files, change)
-
-
-# ~ A trial's life. References, controls, rehearsals, people and agents all take this path.
-def run_trial(context: RunContext, bundle: Bundle, actor: Actor) -> StoredTrial:
-    started = datetime.now(UTC)
-    try:
-        with context.workspaces.fresh(bundle) as workspace:
-            attempt = actor.attempt(workspace)
-            change = workspace.change()
-            redactor = context.redactor(bundle, workspace.root, attempt.secrets)
-            record = ungraded(context, bundle, actor.role, started, attempt, change, redactor)
-            with context.waiting(record):
-                if context.keep_workspaces and not actor.role.probe:
-                    workspace.keep(record.trial.id)
-                required = () if actor.role.kind == "reference" else context.required_tests(bundle)
-                verdict = grade(workspace, record.trial.ending, change, required, redactor)
-                return _store(context, record, verdict)
-    except SetupFailed as failure:
-        attempt = Attempt(Reading(ending=failure.ending, error=str(failure)))
-        attempt.files["setup.log"] = failure.output
-        redactor = context.redactor(bundle, None)
-        record = ungraded(context, bundle, actor.role, started, attempt, Change(), redactor)
-        return _store(context, record, GradingResult.ungraded(failure.ending))
-
-
-def finish_trial(context: RunContext, bundle: Bundle, record: Ungraded) -> StoredTrial:
-    """Grades an attempt whose command was interrupted."""
-    trial = record.trial
-    if trial.fingerprints.task != bundle.task_fingerprint:
-        return _store(context, record, GradingResult.ungraded("task_changed"))
-    fingerprints = trial.fingerprints.model_copy(update={"grader": bundle.grader_fingerprint})
-    record = replace(record, trial=trial.model_copy(update={"fingerprints": fingerprints}))
-    with context.workspaces.fresh(bundle) as workspace:
-        required, redactor = (
-            context.required_tests(bundle),
-            context.redactor(bundle, workspace.root),
-        )
-        verdict = grade(workspace, trial.ending, record.change, required, redactor)
-    return _store(context, record, verdict)
-
-
-def _store(context: RunContext, record: Ungraded, verdict: GradingResult) -> StoredTrial:
-    trial, files = graded(record, verdict)
-    logging.getLogger("evallab").info(
-        "%s: %s %s %s", trial.task, trial.kind, trial.id, trial.outcome
-    )
-    return write_trial(context.lab, trial, files)
+    change = Change(**json.loads(files.pop(_SAVED_CHANGE)) | {"patch": files.pop(_SAVED_PATCH)})
+    return Attempt(Trial.model_validate_json(files.pop(RESULT)), files, change)

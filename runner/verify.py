@@ -4,34 +4,38 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from runner.actors import Prober
+from runner.actors import ProbeActor
 from runner.context import Progress, RunContext
 from runner.process import in_parallel
-from runner.records.bundles import UNTOUCHED, Bundle
+from runner.programs import split_runnable
+from runner.records.bundles import UNTOUCHED, Bundle, load_catalog
 from runner.records.errors import BadInput, CannotRun, GateFailed, Problem
 from runner.records.lab import Lab
 from runner.records.store import why_not_passed
 from runner.records.stored import REPORT, StoredTrial
 from runner.records.text import quoted
-from runner.records.verification import Verification
-from runner.trial import run_trial
+from runner.records.trial import Conditions
+from runner.records.verification import Verification, current_verifications
+from runner.trial import Executor, VerifiedTask
 
 
 @dataclass(frozen=True)
-class Verified(Verification):
-    """One that this command has just made."""
+class NewVerification(Verification):
+    """A verification that this command has just made, whether it passed or not."""
 
     bundle: Bundle
 
     @property
     def flaky(self) -> list[str]:
-        """The probes that went both ways."""
-        outcomes = {(t.result.probe.name, t.outcome) for t in self.trials if t.result.probe}
-        return sorted(
-            n for n, outcome in outcomes if outcome == "passed" and (n, "failed") in outcomes
-        )
+        """Names the probes that passed in one repeat and failed in another."""
+        outcomes = defaultdict(set)
+        for trial in self.trials:
+            if trial.result.probe:
+                outcomes[trial.result.probe.name].add(trial.outcome)
+        return sorted(name for name, seen in outcomes.items() if {"passed", "failed"} <= seen)
 
     def problems(self, lab: Lab) -> Iterator[Problem]:
+        """Yields one problem for each probe that did not do as expected."""
         file = lab.relative(self.bundle.folder / "task.yaml")
         first_of_each = {trial.result.probe: trial for trial in reversed(self.surprises)}
         for trial in reversed(first_of_each.values()):
@@ -41,65 +45,96 @@ class Verified(Verification):
             yield Problem(file, f"{start}{_what_went_wrong(trial)}\nReport: {report}")
 
 
+@dataclass(frozen=True)
+class VerifyResult:
+    batch: str
+    verifications: list[NewVerification]
+    skipped: dict[str, str]
+    """Why each task that was left out was."""
+
+
+def verify_selection(
+    lab: Lab, select: Sequence[str], progress: Progress, jobs: int = 1, repeat: int = 1
+) -> VerifyResult:
+    """Verifies the selected tasks anew, skipping any that cannot run here and was not named."""
+    catalog = load_catalog(lab).checked()
+    bundles, skipped = split_runnable(catalog.select(select), select)
+    for bundle in bundles:
+        if bundle.task.draft and not bundle.reference and bundle.id not in select:
+            skipped[bundle.id] = "is a draft with no reference"
+    for task, why in skipped.items():
+        progress.note(f"Skipped {task}: it {why}.")
+    due = [bundle for bundle in bundles if bundle.id not in skipped]
+    with RunContext(lab, catalog, progress) as context:
+        return VerifyResult(
+            context.batch, verify_all(Executor(context), due, jobs, repeat), skipped
+        )
+
+
+def ensure_verified(
+    executor: Executor, bundles: Sequence[Bundle], earlier: Sequence[StoredTrial], jobs: int = 1
+) -> dict[str, VerifiedTask]:
+    """Returns each task by its id, verifying first those that need it. Raises if any fails."""
+    tasks = already_verified(executor, bundles, earlier)
+    made = verify_all(executor, [bundle for bundle in bundles if bundle.id not in tasks], jobs)
+    if problems := [problem for each in made for problem in each.problems(executor.context.lab)]:
+        unfair = any(trial.outcome == "error" for each in made for trial in each.surprises)
+        error = CannotRun if unfair else GateFailed
+        raise error("Verification failed, so nothing else was run.", problems)
+    return tasks | {each.bundle.id: VerifiedTask.by(each.bundle, each.reference) for each in made}
+
+
+def already_verified(
+    executor: Executor, bundles: Sequence[Bundle], earlier: Sequence[StoredTrial]
+) -> dict[str, VerifiedTask]:
+    """Returns the tasks that have a passing verification under the executor's conditions.
+
+    A draft with no reference is among them, since it may be run without one.
+    """
+    probes = defaultdict(list)
+    for trial in earlier:
+        if trial.result.probe:
+            probes[trial.result.task].append(trial)
+    tasks = {}
+    for bundle in bundles:
+        here = executor.conditions(bundle).key
+        for found in current_verifications(bundle, probes[bundle.id]):
+            if found.passed and Conditions.of(found.reference.result).key == here:
+                tasks[bundle.id] = VerifiedTask.by(bundle, found.reference)
+        if bundle.task.draft and not bundle.reference:
+            tasks[bundle.id] = VerifiedTask(bundle)
+    return tasks
+
+
 def verify_all(
-    context: RunContext, bundles: Sequence[Bundle], progress: Progress, jobs: int, repeat: int = 1
-) -> list[Verified]:
+    executor: Executor, bundles: Sequence[Bundle], jobs: int = 1, repeat: int = 1
+) -> list[NewVerification]:
+    """Runs every probe of every task, `repeat` times, in workspaces that are prepared anew."""
+    context = executor.context
     if lacking := [bundle for bundle in bundles if not bundle.reference]:
         fix = 'Add a "reference_artifact", or set "draft: true".'
         files = (context.lab.relative(bundle.folder / "task.yaml") for bundle in lacking)
         raise BadInput(problems=[Problem(f, "has no reference to verify.", fix=fix) for f in files])
     if bundles:
-        progress.stage("verify", repeat * sum(len(bundle.probes) for bundle in bundles))
-    return in_parallel(jobs, lambda bundle: _verify(context, bundle, progress, repeat), bundles)
+        context.progress.stage("verify", repeat * sum(len(bundle.probes) for bundle in bundles))
+    return in_parallel(jobs, lambda bundle: _verify(executor, bundle, repeat), bundles)
 
 
-def ensure_verified(
-    context: RunContext,
-    bundles: Sequence[Bundle],
-    earlier: Sequence[StoredTrial],
-    progress: Progress,
-    jobs: int,
-) -> None:
-    """Verifies what this platform has not, and raises if any of that fails."""
-    results = verify_all(context, unverified(context, bundles, earlier), progress, jobs)
-    if problems := [problem for result in results for problem in result.problems(context.lab)]:
-        unfair = any(trial.outcome == "error" for r in results for trial in r.surprises)
-        kind = CannotRun if unfair else GateFailed
-        raise kind("Verification failed, so nothing else was run.", problems)
-
-
-def unverified(
-    context: RunContext, bundles: Sequence[Bundle], earlier: Sequence[StoredTrial]
-) -> list[Bundle]:
-    """For the others, the context learns their reference."""
-    probes = defaultdict(list)
-    for trial in earlier:
-        if trial.result.probe:
-            probes[trial.result.task].append(trial)
-    found = []
-    for bundle in bundles:
-        verification = context.verification_here(bundle, probes[bundle.id])
-        if verification and verification.passed:
-            context.references[bundle.id] = verification.reference
-        elif bundle.reference or not bundle.task.draft:
-            found.append(bundle)
-    return found
-
-
-def _verify(context: RunContext, bundle: Bundle, progress: Progress, repeat: int) -> Verified:
-    context.start_over(bundle)
-    trials: list[StoredTrial] = []
+def _verify(executor: Executor, bundle: Bundle, repeat: int) -> NewVerification:
+    executor.forget_workspaces(bundle)
+    unverified = task = VerifiedTask(bundle)
+    trials = []
     for probe in bundle.probes * repeat:
-        progress.started(bundle.id)
-        trials.append(
-            trial := context.do(run_trial, bundle, Prober(probe, probe == bundle.reference))
-        )
-        progress.finished(trial)
-        if trial.result.kind == "reference" and trial.outcome == "passed":
-            context.references.setdefault(bundle.id, trial)
+        # The first reference that passes sets the tests which the controls are held to.
+        is_reference = probe == bundle.reference
+        actor = ProbeActor(probe, is_reference)
+        trial = executor.run_and_report(unverified if is_reference else task, actor)
+        trials.append(trial)
+        if is_reference and trial.outcome == "passed" and task is unverified:
+            task = VerifiedTask.by(bundle, trial)
         if trial.outcome == "error":
             break
-    return Verified(tuple(trials), bundle)
+    return NewVerification(tuple(trials), bundle)
 
 
 def _what_went_wrong(trial: StoredTrial) -> str:

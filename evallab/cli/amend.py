@@ -36,12 +36,13 @@ def regrade(
     json: Json = False,
 ) -> None:
     """Grade stored diffs with the current grader."""
-    from evallab.cli.progress import showing
+    from evallab.cli.progress import show_progress
     from runner.amend import regrade_all
     from runner.context import RunContext
     from runner.programs import split_runnable
     from runner.records.bundles import load_catalog
     from runner.records.store import load_runs
+    from runner.trial import Executor
 
     lab = open_lab(context)
     catalog = load_catalog(lab).checked()
@@ -49,8 +50,8 @@ def regrade(
     earlier = load_runs(lab, [bundle.id for bundle in selected]).checked()
     tried = {trial.result.task for trial in earlier if trial.result.kind == "agent"}
     bundles, skipped = split_runnable([b for b in selected if b.id in tried], select or [])
-    with RunContext(lab, catalog) as bench, showing(progress) as shown:
-        results = regrade_all(bench, bundles, earlier, everything, shown, jobs or 1)
+    with show_progress(progress) as shown, RunContext(lab, catalog, shown) as run:
+        results = regrade_all(Executor(run), bundles, earlier, everything, jobs or 1)
     skipped = {task: f"it {why}" for task, why in skipped.items()}
     skipped |= {result.before.id: result.refused for result in results if result.refused}
     for name, why in skipped.items():

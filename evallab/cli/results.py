@@ -1,11 +1,29 @@
-"""`summary` and `compare`."""
+"""`summary` and `compare`, and the tables of results that `run` prints too."""
 
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evallab.cli.options import Json, Select, open_lab
-from evallab.cli.terminal import say, say_json
+from evallab.cli.terminal import say, say_json, say_table
+from generator.analysis.wording import (
+    SCOPE_WORDS,
+    TESTS_TASKS,
+    p_value,
+    percent,
+    points,
+    points_span,
+    span,
+)
+from runner.records.text import counted
+
+if TYPE_CHECKING:
+    from generator.analysis.comparisons import Comparison
+    from generator.analysis.sequences import SequenceGroup
+    from generator.analysis.summaries import Group, Total
+
+MOST_TASKS_SHOWN = 30
 
 commands = typer.Typer()
 
@@ -13,8 +31,6 @@ commands = typer.Typer()
 @commands.command()
 def summary(context: typer.Context, select: Select = None, json: Json = False) -> None:
     """Show pass rates, intervals and verdicts."""
-    from evallab.results.summary_table import print_groups
-    from evallab.sequences.table import print_sequences
     from generator.analysis.documents import summary_document
     from generator.analysis.sequences import selected_sequences
     from generator.analysis.subjects import select_trials
@@ -25,7 +41,8 @@ def summary(context: typer.Context, select: Select = None, json: Json = False) -
     lab = open_lab(context)
     catalog = load_catalog(lab).checked()
     trials = load_runs(lab).checked()
-    groups = group_trials(chosen := select_trials(trials, catalog, select), catalog)
+    chosen = select_trials(trials, catalog, select)
+    groups = group_trials(chosen, catalog)
     sequences = selected_sequences(trials, chosen, catalog)
     if json:
         say_json(summary_document(groups, sequences))
@@ -47,7 +64,6 @@ def compare(
     json: Json = False,
 ) -> None:
     """Compare two harnesses, models or versions on shared tasks."""
-    from evallab.results.comparison_table import print_comparison
     from generator.analysis.comparisons import compare
     from generator.analysis.documents import comparison_document
     from generator.analysis.subjects import select_trials
@@ -61,4 +77,128 @@ def compare(
     if json:
         say_json(comparison_document(comparison))
     else:
-        print_comparison(comparison)
+        _print_comparison(comparison)
+
+
+def print_groups(groups: Sequence["Group"]) -> None:
+    """Prints a table for each suite, eval type and subject."""
+    from generator.analysis.subjects import subject_names
+    from generator.analysis.summaries import totals_of
+
+    names = subject_names(group.subject for group in groups)
+    for index, total in enumerate(totals_of(groups)):
+        if index:
+            say()
+        say(f"{names[total.subject]} on {total.suite} ({total.eval_type})")
+        rows = [
+            [g.task, f"{g.passed}/{g.trials}", span(g.interval), g.verdict, "; ".join(_notes(g))]
+            for g in total.groups
+        ]
+        header = ["task", "passed", "95% interval", "verdict", ""]
+        say_table(header, rows, right=["passed", "95% interval"])
+        for line in _lines_under_table(total):
+            say(f" {line}")
+
+
+def _notes(group: "Group") -> Iterator[str]:
+    if group.trials_to_settle:
+        yield f"{counted(group.trials_to_settle, 'more trial')} could settle it"
+    yield from group.left_out
+    yield from group.mixes
+
+
+def _lines_under_table(total: "Total") -> Iterator[str]:
+    from generator.analysis.asking import asking_rows
+
+    if total.tasks > 1:
+        yield (
+            f"Mean of {total.tasks:,} tasks: {percent(total.pass_rate)} "
+            f"({total.passed:,} of {total.trials:,} trials); "
+            f"{span(total.interval_these_tasks)} for these tasks, "
+            f"{span(total.interval)} for tasks like these."
+        )
+    if (k := len(total.pass_at_k)) > 1:
+        yield f"pass@{k} {percent(total.pass_at_k[k])}, pass^{k} {percent(total.pass_hat_k[k])}."
+    if len(total.groups) > 1 and (notes := [*total.left_out, *total.mixes]):
+        yield f"Over all tasks: {'; '.join(notes)}."
+    if total.reviewed:
+        reviewed = f"{total.reviewed:,} of {total.trials:,} reviewed"
+        yield f"{total.passed:,} passed, {total.accepted:,} accepted on review ({reviewed})."
+    for row in asking_rows(total.groups):
+        yield f"{row.group.task}: {row.sentence}"
+    if total.subject.imported:
+        yield f"Imported ({total.subject.origin}), and not verified here."
+    if total.subject.tests_tasks:
+        yield TESTS_TASKS
+
+
+def print_sequences(rows: Sequence["SequenceGroup"]) -> None:
+    """Prints a row for each suite, subject and memory setting, then what memory added."""
+    from generator.analysis.sequences import METRICS, gains_of
+
+    if not rows:
+        return
+    columns = ["sequences", *(metric.title.lower() for metric in METRICS)]
+    table = [
+        [
+            *(row.suite, row.name, row.memory_word, str(len(row.fair))),
+            *(metric.text(metric.of(row.tally)) for metric in METRICS),
+            row.left_out,
+        ]
+        for row in rows
+    ]
+    say_table(["suite", "harness", "memory", *columns, ""], table, right=columns)
+    for gain in gains_of(rows):
+        say(f"{gain.on.suite}, {gain.on.name}: {gain.sentence}")
+    if testers := sorted({row.name for row in rows if row.subject.tests_tasks}):
+        say(f"{', '.join(testers)}: {TESTS_TASKS}")
+
+
+def _print_comparison(comparison: "Comparison") -> None:
+    say(comparison.sentence)
+    say()
+    sides = [("A", comparison.a_name, comparison.a), ("B", comparison.b_name, comparison.b)]
+    header = ["", "", "passed", "rate", "95%, these tasks", "tasks like these"]
+    rows = [
+        [
+            letter,
+            name,
+            f"{total.passed}/{total.trials}",
+            percent(total.pass_rate),
+            span(total.interval_these_tasks),
+            span(total.interval),
+        ]
+        for letter, name, total in sides
+    ]
+    say_table(header, rows, right=header[2:])
+    say()
+    header = ["A − B in points", "tasks", "difference", "scope", "95% interval", ""]
+    say_table(header, _difference_rows(comparison), right=["tasks", "difference", "95% interval"])
+    say()
+    _print_differing(comparison)
+    for note in comparison.notes:
+        say(f" {note}")
+
+
+def _difference_rows(comparison: "Comparison") -> Iterator[list[str]]:
+    parts = [(f"{part.a.suite} ({part.a.eval_type})", part) for part in comparison.parts]
+    for title, part in [("shared tasks", comparison), *parts]:
+        start = [title, f"{len(part.pairs):,}", points(part.difference)]
+        for scope, words in SCOPE_WORDS.items():
+            interval = points_span(part.interval(scope))
+            yield [*start, words, interval, p_value(part.p(scope))]
+            start = ["", "", ""]
+
+
+def _print_differing(comparison: "Comparison") -> None:
+    if not (pairs := comparison.differing):
+        say(" Their rates are equal on every shared task.")
+        return
+    rows = [
+        [p.task, f"{p.a.passed}/{p.a.trials}", f"{p.b.passed}/{p.b.trials}", points(p.difference)]
+        for p in pairs[:MOST_TASKS_SHOWN]
+    ]
+    say_table(["tasks that differ", "A", "B", "A − B"], rows, right=["A", "B", "A − B"])
+    if len(pairs) > MOST_TASKS_SHOWN:
+        more = len(pairs) - MOST_TASKS_SHOWN
+        say(f" {more:,} more differ by no more than these. --json lists all.")

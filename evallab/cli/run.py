@@ -1,17 +1,30 @@
-"""`run`: its flags. `evallab.running` acts on them."""
+"""`verify` and `run`."""
 
+import shlex
+import sys
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from evallab.cli.options import Jobs, Json, Memory, ProgressStyle, Select, ShowProgress, open_lab
-from evallab.cli.terminal import exit_on, say, say_json
-from runner.records.errors import GateFailed
+from evallab.cli.results import print_groups, print_sequences
+from evallab.cli.terminal import exit_on, say, say_json, say_table, warn
+from runner.records.errors import BadInput, CannotRun, GateFailed, LabError
 from runner.records.text import counted
 
-# ~ `verify`.
+if TYPE_CHECKING:
+    from runner.records.bundles import Catalog
+    from runner.records.lab import Lab
+    from runner.records.stored import StoredTrial
+    from runner.run import RunOptions, RunPreview, RunResult
+    from runner.workspace.workspace import Workspace
+
+NO_EVIDENCE = "A scripted model played, so this is no evidence of capability."
+NOTHING_TO_RUN = "Nothing to run: {}. For more, raise --trials or use --add."
+
 commands = typer.Typer()
 
 
@@ -27,49 +40,37 @@ def verify(
     json: Json = False,
 ) -> None:
     """Prove graders: the reference passes, untouched source fails."""
-    from evallab.cli.progress import showing
-    from runner.context import RunContext
-    from runner.programs import split_runnable
-    from runner.records.bundles import load_catalog
-    from runner.verify import verify_all
+    from evallab.cli.progress import show_progress
+    from runner.verify import verify_selection
 
     lab = open_lab(context)
-    catalog = load_catalog(lab).checked()
-    bundles, skipped = split_runnable(catalog.select(select or []), select or [])
-    drafts = [b for b in bundles if b.task.draft and not b.reference and b.id not in (select or [])]
-    skipped |= {draft.id: "is a draft with no reference" for draft in drafts}
-    with RunContext(lab, catalog) as bench, showing(progress) as shown:
-        for task, why in skipped.items():
-            shown.note(f"Skipped {task}: it {why}.")
-        due = [bundle for bundle in bundles if bundle.id not in skipped]
-        results = verify_all(bench, due, shown, jobs or 1, repeat)
-    problems = [problem for result in results for problem in result.problems(lab)]
-    failed = sum(not result.passed for result in results)
-    tally = f"{failed} of {counted(len(results), 'task')} failed to verify."
-    failure = GateFailed(tally, problems) if problems else None
+    with show_progress(progress) as shown:
+        result = verify_selection(lab, select or [], shown, jobs or 1, repeat)
+    verifications = result.verifications
+    problems = [problem for each in verifications for problem in each.problems(lab)]
+    failed = sum(not each.passed for each in verifications)
+    message = f"{failed} of {counted(len(verifications), 'task')} failed to verify."
+    failure = GateFailed(message, problems) if problems else None
     if json:
         tasks = [
             {
-                "task": result.bundle.id,
-                "verified": result.passed,
-                "flaky": result.flaky,
-                "trials": [trial.id for trial in result.trials],
+                "task": each.bundle.id,
+                "verified": each.passed,
+                "flaky": each.flaky,
+                "trials": [trial.id for trial in each.trials],
             }
-            for result in results
+            for each in verifications
         ]
-        document = {"batch": bench.batch, "tasks": tasks, "skipped": skipped, "problems": problems}
-        say_json(document, failure)
+        document = {"batch": result.batch, "tasks": tasks, "skipped": result.skipped}
+        say_json(document | {"problems": problems}, failure)
+    elif not verifications:
+        say("No task to verify. Add one with: evallab task new")
     else:
-        for result in (result for result in results if result.passed):
-            controls = counted(len(result.bundle.task.controls), "control")
-            times = f", {repeat} times each" if repeat > 1 else ""
-            say(f"Verified {result.bundle.id}: reference, untouched source and {controls}{times}.")
-        if not results:
-            say("No task to verify. Add one with: evallab task new")
+        times = f", {repeat} times each" if repeat > 1 else ""
+        for bundle in (each.bundle for each in verifications if each.passed):
+            controls = counted(len(bundle.task.controls), "control")
+            say(f"Verified {bundle.id}: reference, untouched source and {controls}{times}.")
     exit_on(failure)
-
-
-# ~ `run`: its flags. `evallab.running` acts on them.
 
 
 @commands.command()
@@ -128,7 +129,201 @@ def run(
 ) -> None:
     """Run trials. Run it again to resume."""
     flags = dict(locals())
-    from evallab.running.request import Request
-    from evallab.running.start import start
+    from evallab.cli.progress import show_progress
+    from runner.records.bundles import load_catalog
+    from runner.run import RunOptions, preview_run, run_trials
 
-    start(open_lab(flags.pop("context")), Request(**flags))
+    lab = open_lab(context)
+    catalog = load_catalog(lab).checked()
+    options = RunOptions(**{field.name: flags[field.name] for field in fields(RunOptions)})
+    if dry_run:
+        with show_progress(progress, bar=False) as shown:
+            preview = preview_run(lab, catalog, options, shown)
+        if sequence:
+            _print_sequence_preview(preview, catalog, options, json)
+        else:
+            _print_preview(preview, options, json)
+        return
+
+    def wait_for_person(prepared: "Workspace") -> None:
+        shown.hide()
+        warn(f"{prepared.bundle.task.prompt.strip()}\n\nWorkspace: {prepared.root}")
+        warn(f"In another terminal: {how_to_enter(prepared.root)}")
+        warn("Make the change, then press Enter here to have it graded.")
+        if not sys.stdin.readline():
+            raise BadInput("Nobody is there to press Enter. Use --patch FILE or --no-pause.")
+
+    try:
+        with show_progress(progress) as shown:
+            result = run_trials(lab, catalog, options, shown, wait_for_person)
+    except KeyboardInterrupt:
+        kept = "steps" if sequence else "trials"
+        warn(f"Interrupted. Finished {kept} are kept. {_how_to_resume(options)}")
+        raise
+    failure: LabError | None = None
+    if result.why_unfair:
+        failure = CannotRun(f"{result.why_unfair}\n{_how_to_resume(options)}")
+    if sequence:
+        _print_steps(lab, catalog, options, result, failure, json)
+    else:
+        failure = _print_trials(lab, catalog, options, result, failure, json)
+    _print_remarks(lab, options, result)
+    exit_on(failure)
+
+
+def how_to_enter(folder: Path) -> str:
+    """Returns the shell line that gives a person's terminal a workspace's environment."""
+    from runner.workspace.workspace import NOTES
+
+    return f"cd {shlex.quote(str(folder))} && . {NOTES}/activate"
+
+
+def _print_preview(preview: "RunPreview", options: "RunOptions", json: bool) -> None:
+    if json:
+        plan = {"to_run": preview.to_run, "tasks": preview.tasks, "skipped": preview.skipped}
+        say_json({"dry_run": True} | plan)
+        return
+    rows = [[t.task, str(t.fair), str(t.to_run), ", ".join(t.first)] for t in preview.tasks]
+    say_table(["task", "fair", "to run", "first"], rows, right=["fair", "to run"])
+    for task, why in preview.skipped.items():
+        say(f"Would skip {task}: it {why}.")
+    say(f"Would run {counted(preview.to_run, 'trial')} with {options.harness}.")
+    if preview.must_learn_model:
+        say("The CLI's version has changed. If its default model has too, the count starts again.")
+
+
+def _print_sequence_preview(
+    preview: "RunPreview", catalog: "Catalog", options: "RunOptions", json: bool
+) -> None:
+    memory, counts = options.memory or "on", preview.sequences
+    if json:
+        tasks = [{"task": t.task, "to_run": t.to_run, "first": t.first} for t in preview.tasks]
+        plan = {"to_run": preview.to_run, **counts, "tasks": tasks}
+        say_json({"dry_run": True, "memory": memory == "on", **plan})
+        return
+    rows = [[t.task, str(t.to_run), ", ".join(t.first)] for t in preview.tasks]
+    say_table(["task", "to run", "first"], rows, right=["to run"])
+    keys = catalog.suites[options.select[0]].sequence
+    assert keys
+    say(
+        f"Would run {counted(preview.to_run, 'step')} of up to {counted(keys.rounds, 'round')} "
+        f"with {options.harness}, memory {memory}. "
+        f"Sequences: {counts['complete']} complete, {counts['resumed']} to resume."
+    )
+
+
+def _print_trials(
+    lab: "Lab",
+    catalog: "Catalog",
+    options: "RunOptions",
+    result: "RunResult",
+    failure: LabError | None,
+    json: bool,
+) -> LabError | None:
+    """Prints a batch of trials, and returns the failure with which the command should end."""
+    from generator.analysis.documents import summary_document
+    from generator.analysis.summaries import group_trials
+    from generator.analysis.under import why_under_rate
+    from runner.records.store import why_not_passed
+
+    groups, trials = group_trials(result.pooled, catalog), result.batch.trials
+    if failure is None and (why := why_under_rate(groups, options.fail_under)):
+        failure = GateFailed(why)
+    if json:
+        document = {
+            "batch": result.batch_id,
+            "trials": [_trial_document(lab, trial) for trial in trials],
+            "stopped": result.batch.stopped,
+            "skipped": result.skipped,
+        }
+        say_json(document | summary_document(groups), failure)
+    elif options.rehearse:
+        say(f"Rehearsed {counted(len(trials), 'task')} with {options.harness}: all passed.")
+        say(NO_EVIDENCE)
+    else:
+        print_groups(groups)
+        if not trials and not result.batch.stopped:
+            met = "this shard has run its share" if options.shard else "the target is met"
+            say(NOTHING_TO_RUN.format(met))
+        lines = [
+            f"Failed: {_report(lab, trial)}  ({_end_of(why_not_passed(trial.result))})"
+            for trial in trials
+            if trial.outcome == "failed"
+        ]
+        if lines := lines + _flag_lines(lab, trials):
+            say("\n".join(["", *lines]))
+    return failure
+
+
+def _print_steps(
+    lab: "Lab",
+    catalog: "Catalog",
+    options: "RunOptions",
+    result: "RunResult",
+    failure: LabError | None,
+    json: bool,
+) -> None:
+    from generator.analysis.sequences import group_sequences, sequence_document
+    from runner.records.sequence_runs import step_of
+
+    groups, steps = group_sequences(result.pooled, catalog), result.batch.trials
+    if json:
+        trials = [
+            _trial_document(lab, trial)
+            | step_of(trial).model_dump(include={"run", "position"})
+            | {"approved": step_of(trial).approved}
+            for trial in steps
+        ]
+        document = {"batch": result.batch_id, "trials": trials, "stopped": result.batch.stopped}
+        say_json(document | sequence_document(groups), failure)
+    elif options.rehearse:
+        say(f"Rehearsed {counted(len(steps), 'step')} with {options.harness}: all went well.")
+        say(NO_EVIDENCE)
+    else:
+        print_sequences(groups)
+        if not steps and not result.batch.stopped:
+            say(NOTHING_TO_RUN.format("the target is met"))
+    for line in _flag_lines(lab, steps):
+        warn(line)
+
+
+def _print_remarks(lab: "Lab", options: "RunOptions", result: "RunResult") -> None:
+    """Prints what follows the result, on standard error."""
+    from runner.records.store import why_not_passed
+    from runner.workspace.files import kept_workspaces
+
+    for trial in result.batch.trials:
+        if trial.outcome == "error":
+            warn(f"Excluded: {_report(lab, trial)}  ({why_not_passed(trial.result)})")
+        if (kept_workspaces() / trial.id).exists():
+            warn(f"Workspace kept: {kept_workspaces() / trial.id}")
+    if result.batch.stopped and not result.batch.unfair:
+        warn(f"{result.batch.stopped}\n{_how_to_resume(options)}")
+
+
+def _flag_lines(lab: "Lab", trials: list["StoredTrial"]) -> list[str]:
+    return [f"Flagged: {_report(lab, t)}  ({f.detail})" for t in trials for f in t.result.flags]
+
+
+def _trial_document(lab: "Lab", trial: "StoredTrial") -> dict[str, object]:
+    shown = {"id", "task", "kind", "outcome", "ending", "model", "usage"}
+    return trial.result.model_dump(include=shown) | {"report": _report(lab, trial)}
+
+
+def _report(lab: "Lab", trial: "StoredTrial") -> str:
+    from runner.records.stored import REPORT
+
+    return lab.relative(trial.folder / REPORT)
+
+
+def _end_of(cause: str) -> str:
+    """Keeps the end of a long cause, since a test's own name is at the end of its id."""
+    cause = " ".join(cause.split())
+    return cause if len(cause) <= 100 else f"…{cause[-99:]}"
+
+
+def _how_to_resume(options: "RunOptions") -> str:
+    command = shlex.join(["evallab", *sys.argv[1:]])
+    if options.add:
+        return f"This would add {options.add} more, while --trials N fills up to N: {command}"
+    return f"To resume: {command}"

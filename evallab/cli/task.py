@@ -49,7 +49,7 @@ def mine(
     json: Json = False,
 ) -> None:
     """Make verified tasks from commits that change source and tests."""
-    from evallab.cli.progress import showing
+    from evallab.cli.progress import show_progress
     from evallab.tasks import mining_report
     from generator.cards import write_cards
     from runner.authoring.mine import Mined, MiningOptions, mine
@@ -69,7 +69,7 @@ def mine(
     )
     results: list[Mined] = []
     try:
-        for mined in mine(lab, request, lambda: showing(progress)):
+        for mined in mine(lab, request, lambda: show_progress(progress)):
             results.append(mined)
             if not json:
                 mining_report.print_latest(results)
@@ -107,13 +107,13 @@ def audit(
     json: Json = False,
 ) -> None:
     """Warn of leaked fixes, names to guess and weak checks."""
-    from evallab.cli.progress import showing
+    from evallab.cli.progress import show_progress
     from runner.authoring.audit import audit_all
     from runner.records.bundles import load_catalog
 
     lab = open_lab(context)
     catalog = load_catalog(lab).checked()
-    with showing(progress) as shown:
+    with show_progress(progress) as shown:
         audits = audit_all(lab, catalog, select or [], parts, ask or [], jobs or 1, shown)
     warnings = [{"task": one.task} | vars(found) for one in audits for found in one.warnings]
     total = counted(len(warnings), "warning")
@@ -203,7 +203,7 @@ def workspace(
     """Prepare what an agent would get, in a folder of your own."""
     import shlex
 
-    from evallab.running.manual import how_to_enter
+    from evallab.cli.run import how_to_enter
     from runner.programs import split_runnable
     from runner.records.bundles import load_catalog
     from runner.workspace.workspace import NOTES, prepare_at

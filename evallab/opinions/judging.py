@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from evallab.cli.options import ProgressStyle
-from evallab.cli.progress import JsonLines
-from evallab.cli.terminal import warn
+from evallab.cli.progress import show_progress
 from evallab.opinions.docket import Case, Wanted, docket
 from evallab.opinions.judge_report import Hearing, conclude
 from runner.agent import configuration_fingerprint
@@ -48,7 +47,8 @@ def judge_trials(lab: Lab, wanted: Wanted, terms: Terms, json: bool) -> None:
 
 
 def _note(terms: Terms, text: str) -> None:
-    (JsonLines().note if terms.progress is ProgressStyle.json else warn)(text)
+    with show_progress(terms.progress, bar=False) as shown:
+        shown.note(text)
 
 
 @dataclass

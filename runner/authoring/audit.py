@@ -13,12 +13,10 @@ from typing import Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, StrictBool, ValidationError
 
-from runner.actors import Prober, reference_patch
-from runner.agent import Actor, Attempt, Role
+from runner.actors import ProbeActor, reference_patch
 from runner.ask_model import AskedHarness, Unanswered, last_json_object
 from runner.context import Progress, RunContext
 from runner.grading import protected_paths
-from runner.harnesses.protocol import Reading
 from runner.process import in_parallel
 from runner.programs import missing_needs
 from runner.records.bundles import Bundle, Catalog
@@ -31,12 +29,10 @@ from runner.records.store import load_runs, why_not_passed
 from runner.records.stored import StoredTrial
 from runner.records.text import counted, markdown_block, shorten
 from runner.records.trial import Probe
-from runner.trial import run_trial
-from runner.verify import unverified
+from runner.trial import Executor, VerifiedTask
+from runner.verify import already_verified
 from runner.workspace.files import lay_over, read_inside, remove, walk, work_root
-from runner.workspace.git import GitFailed
 from runner.workspace.sources import cached_archive, check_out, unpack
-from runner.workspace.workspace import Workspace
 
 # ~ What an audit reports.
 Kind = Literal["leak", "unstated_name", "unchecked_part", "narrow_checks", "ungraded"]
@@ -287,25 +283,8 @@ class Omissions:
     concerns: tuple[Concern, ...] = ()
 
 
-@dataclass(frozen=True)
-class _PartialFix:
-    patch: bytes
-
-    @property
-    def role(self) -> Role:
-        probe = Probe(name="partial", content=fingerprint(self.patch.hex()), expect="fail")
-        return Role("control", "control", probe=probe)
-
-    def attempt(self, workspace: Workspace) -> Attempt:
-        try:
-            workspace.apply(self.patch)
-        except GitFailed as error:
-            return Attempt(Reading(ending="unusable_diff", error=f"It does not apply: {error}"))
-        return Attempt()
-
-
 def try_omissions(
-    context: RunContext, texts: TaskTexts, most: int, progress: Progress
+    executor: Executor, texts: TaskTexts, task: VerifiedTask | None, most: int
 ) -> Omissions:
     """The largest parts first. `context` stores the trials, so its lab should be a staged one."""
     bundle = texts.bundle
@@ -316,18 +295,21 @@ def try_omissions(
     if needs := missing_needs(bundle):
         message = f"Its checks were not run: it needs {', '.join(needs)}."
         return Omissions(len(parts), 0, (Concern("ungraded", message),))
-    progress.stage("audit", len(parts[:most]) + (bundle.id not in context.references))
-    if bundle.id not in context.references:
-        reference = _run(context, bundle, Prober(bundle.reference, is_reference=True), progress)
+    executor.context.progress.stage("audit", len(parts[:most]) + (task is None))
+    if task is None:
+        actor = ProbeActor(bundle.reference, is_reference=True)
+        reference = executor.run_and_report(VerifiedTask(bundle), actor)
         if reference.outcome != "passed":
             cause = why_not_passed(reference.result)
             message = f"The whole reference does not pass ({cause}): evallab verify {bundle.id}"
             return Omissions(len(parts), 0, (Concern("ungraded", message),))
-        context.references[bundle.id] = reference
+        task = VerifiedTask.by(bundle, reference)
     concerns: list[Concern] = []
     tried = 0
     for part in parts[:most]:
-        trial = _run(context, bundle, _PartialFix(texts.reference.without(part)), progress)
+        patch = texts.reference.without(part)
+        probe = Probe(name="partial", content=fingerprint(patch.hex()), expect="fail")
+        trial = executor.run_and_report(task, ProbeActor(probe, patch=patch))
         tried += trial.result.ending == "finished"
         concerns += _concerns(part, trial)
     return Omissions(len(parts), tried, tuple(concerns))
@@ -344,12 +326,6 @@ def _working_parts(texts: TaskTexts) -> Iterator[Part]:
         tidies = not added and all(map(_IMPORT.match, removed))
         if not (tidies or undone.match_file(part.path) or part.path in bundle.hidden_files):
             yield part
-
-
-def _run(context: RunContext, bundle: Bundle, actor: Actor, progress: Progress) -> StoredTrial:
-    progress.started(bundle.id)
-    progress.finished(trial := run_trial(context, bundle, actor))
-    return trial
 
 
 def _concerns(part: Part, trial: StoredTrial) -> Iterator[Concern]:
@@ -458,12 +434,12 @@ def audit_all(
         if bundle.reference is None:
             return Audit(bundle.id, [Concern("ungraded", "It has no reference to audit against.")])
         with read_task(bundle) as texts:
-            omissions = try_omissions(context, texts, parts, progress)
+            omissions = try_omissions(executor, texts, verified.get(bundle.id), parts)
             warnings = [*concerns_on_reading(texts), *omissions.concerns]
             advice = [advise(name, adviser, texts) for name, adviser in advisers.items()]
         return Audit(bundle.id, warnings, omissions.parts, omissions.tried, advice)
 
-    with staged(lab) as stage, RunContext(stage, catalog) as context:
-        # The context learns the references that are verified already, which need not run again.
-        unverified(context, bundles, load_runs(lab, [bundle.id for bundle in bundles]).trials)
+    with staged(lab) as stage, RunContext(stage, catalog, progress) as context:
+        executor, earlier = Executor(context), load_runs(lab, [b.id for b in bundles]).trials
+        verified = already_verified(executor, bundles, earlier)
         return in_parallel(jobs, audit, bundles)

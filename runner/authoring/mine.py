@@ -35,7 +35,8 @@ from runner.records.store import why_not_passed
 from runner.records.stored import StoredTrial
 from runner.records.task import Check
 from runner.records.text import last_lines
-from runner.verify import Verified, verify_all
+from runner.trial import Executor
+from runner.verify import NewVerification, verify_all
 
 # ~ Writes a candidate as a task bundle.
 _HEADING = """\
@@ -157,13 +158,13 @@ def prove(lab: Lab, catalog: Catalog, draft: DraftTask, progress: Progress) -> l
             raise Dropped("setup_failed", f"it needs {', '.join(needs)}")
         # With the lab's other tasks, so that the sandbox hides their sources as well.
         known = replace(catalog, bundles=catalog.bundles | {bundle.id: bundle})
-        with RunContext(stage, known) as context:
-            verified, concerns = _verify(context, bundle, progress), []
+        with RunContext(stage, known, progress) as context:
+            verified, concerns = _verify(context, bundle), []
             if verified.surprises:
                 raise _dropped(verified.surprises[0])
             if recipe.whole_suite:
                 whole = recipe.whole_suite.model_copy(update={"timeout": WHOLE_SUITE_LIMIT_S})
-                wider = _verify(context, draft.write(lab, stage, [*recipe.checks, whole]), progress)
+                wider = _verify(context, draft.write(lab, stage, [*recipe.checks, whole]))
                 if wider.surprises:
                     draft.write(lab, stage, recipe.checks)
                     concerns.append(_narrowed(wider.surprises[0]))
@@ -175,9 +176,8 @@ def prove(lab: Lab, catalog: Catalog, draft: DraftTask, progress: Progress) -> l
     return concerns
 
 
-def _verify(context: RunContext, bundle: Bundle, progress: Progress) -> Verified:
-    context.references.clear()
-    return verify_all(context, [bundle], progress, jobs=1)[0]
+def _verify(context: RunContext, bundle: Bundle) -> NewVerification:
+    return verify_all(Executor(context), [bundle])[0]
 
 
 def _dropped(trial: StoredTrial) -> Dropped:
@@ -202,7 +202,7 @@ def _narrowed(trial: StoredTrial) -> Concern:
     return Concern("narrow_checks", message)
 
 
-def _move_in(lab: Lab, stage: StagedLab, verified: Verified) -> None:
+def _move_in(lab: Lab, stage: StagedLab, verified: NewVerification) -> None:
     """The bundle first: a draft may lack its verification, but a trial must not lack its task."""
     moves = {
         verified.bundle.folder: lab.bundles / verified.bundle.folder.relative_to(stage.bundles)

@@ -1,7 +1,7 @@
-"""The counterpart that reviews each round: it approves, or asks for changes."""
+"""The review that ends each round of a step: it approves the change, or asks for changes."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -11,21 +11,26 @@ from runner.grading import (
     GradingResult,
     RequiredTests,
     check_limits,
-    grade,
+    grade_change,
 )
-from runner.records.bundles import Bundle
 from runner.records.outcomes import outcome_of
 from runner.records.redaction import Redactor
 from runner.records.suite import Convention, Message, SequenceKeys
 from runner.records.trial import Branch, ConventionResult, Round
+from runner.trial import VerifiedTask
 from runner.workspace.git import GitFailed, git
 from runner.workspace.snapshots import Change
 from runner.workspace.workspace import TaskShell, Workspace
 
+# No test is named, since they are hidden.
+NOT_DONE = "The change does not yet do all that the task asks."
+BEHIND = "Your branch is behind origin/main. Please bring it up to date."
 
-# ~ An agent's work as it is put up for review, and the task's verdict on it.
+
 @dataclass(frozen=True)
 class Submission:
+    """An agent's work as it is put up for review."""
+
     own: Change
     beneath: bytes = b""
     """The teammates' work that `own` applies on top of."""
@@ -34,52 +39,53 @@ class Submission:
     restored: tuple[str, ...] = ()
     branch: Branch | None = None
 
-    def verdict(
-        self, clean: Workspace, required: RequiredTests, redactor: Redactor
-    ) -> GradingResult:
-        verdict = self._graded(clean, required, redactor)
+    def grade(self, context: RunContext, task: VerifiedTask, clean: Workspace) -> GradingResult:
+        """Runs the task's checks on it in a second workspace, and leaves nothing of them there."""
+        redactor = context.redactor(task.bundle, clean.root)
+        result = self._grade(clean, task.required_tests, redactor)
         clean.reset()  # The agent goes on working, perhaps with no sandbox between it and here.
-        return verdict
+        return result
 
-    def _graded(
+    def _grade(
         self, clean: Workspace, required: RequiredTests, redactor: Redactor
     ) -> GradingResult:
         if self.branch and self.branch.unresolved:
             files = ", ".join(self.branch.unresolved[:10])
             fault = f"The change is not graded: it conflicts with the team's work in {files}."
-            return GradingResult.ungraded("unusable_diff", redactor.text(fault))
+            return GradingResult.unchecked("unusable_diff", redactor.text(fault))
         if self.merged is None:
-            return grade(clean, "finished", self.own, required, redactor)
-        verdict = grade(clean, "finished", Change(self.merged), required, redactor)
-        if not verdict.grading.checks:
-            return verdict
+            return grade_change(clean, self.own, required, redactor)
+        result = grade_change(clean, Change(self.merged), required, redactor)
+        if not result.grading.checks:
+            return result
         # The limits are on the agent's own files, not its teammates'.
         task = clean.bundle.task
-        checks = verdict.grading.checks[: len(task.test)]
+        checks = result.grading.checks[: len(task.test)]
         checks += check_limits(task.success, self.own.files)
         update = {
             "checks": checks,
             "outcome": outcome_of("finished", checks),
             "restored_files": list(self.restored),
         }
-        return replace(verdict, grading=redactor.record(verdict.grading.model_copy(update=update)))
+        return replace(result, grading=redactor.record(result.grading.model_copy(update=update)))
 
 
-class Mainline(Protocol):
+class BaseBranch(Protocol):
     """What the agent's work is to be merged into."""
 
     def begin(self) -> str:
-        """Readies the workspace, and gives what the agent is to be told."""
+        """Readies the workspace, and returns what the agent is to be told."""
 
     def advance(self) -> str:
-        """Lets teammates' work land between two rounds, and gives the news."""
+        """Lets teammates' work land between two rounds, and returns the news."""
 
-    def submission(self) -> Submission: ...
+    def submission(self) -> Submission:
+        """Returns the agent's work as it stands."""
 
 
 @dataclass(frozen=True)
-class Still:
-    """Nobody else works on the code."""
+class UnsharedBranch:
+    """A branch on which nobody else works."""
 
     workspace: Workspace
 
@@ -93,13 +99,14 @@ class Still:
         return Submission(self.workspace.change())
 
 
-# ~ What the team has said so far, and so which conventions are in force.
-class Messages:
+class TeamMessages:
+    """What the team has said so far, and so which conventions are in force."""
+
     def __init__(self, keys: SequenceKeys, delivered: Iterable[int]) -> None:
         self._keys, self._delivered = keys, list(delivered)
 
     def deliver(self, position: int, round_number: int) -> dict[int, Message]:
-        """Those that are due and not yet said, by their index, in the order of their times."""
+        """Marks as said the messages that are due, and returns them by index, oldest first."""
         times = {
             index: (self._keys.order.index(message.task) + 1, message.round)
             for index, message in enumerate(self._keys.team.messages)
@@ -117,46 +124,96 @@ class Messages:
         return list({convention.id: convention for convention in every}.values())
 
 
-# ~ Runs the conventions' checks on a clean copy that has the change.
-Checked = tuple[list[ConventionResult], dict[str, bytes]]
-"""With the logs of those that printed anything."""
+@dataclass
+class StepReviewer:
+    """Reviews each round of one step, and keeps what it found."""
 
+    context: RunContext
+    task: VerifiedTask
+    position: int
+    most_rounds: int
+    base: BaseBranch
+    messages: TeamMessages
+    rounds: list[Round] = field(default_factory=list)
+    last_grading: GradingResult | None = None
+    diffs: dict[str, bytes] = field(default_factory=dict)
+    logs: dict[str, bytes] = field(default_factory=dict)
+    _opened_with: dict[int, Message] = field(default_factory=dict)
 
-def check_conventions(
-    conventions: Iterable[Convention],
-    announced: Collection[str],
-    submission: Submission,
-    clean: Workspace,
-    log_prefix: str,
-) -> Checked:
-    """Nothing if the change cannot be applied. Protected files stay as the agent left them."""
-    results, logs = [], {}
-    if submission.own.unusable:
-        return [], {}
-    limit = max(clean.bundle.task.timeout, SHORTEST_DEFAULT_LIMIT_S)
-    for number, convention in enumerate(conventions, 1):
-        try:
-            shell = _with_change(clean, submission)  # Anew for each: a formatter may write.
-        except GitFailed:
-            return [], {}
-        log = clean.private / f"{log_prefix}convention-{number}.log"
-        kept = shell.run(convention.check, limit, log).code == 0
-        if printed := log.read_bytes():
-            logs[log.name] = printed
-        results.append(
-            ConventionResult(
-                id=convention.id,
-                kept=kept,
-                comment=None if kept else convention.comment.strip(),
-                announced=convention.id in announced,
-                log=log.name if printed else None,
-            )
+    def begin(self) -> list[str]:
+        """Opens the first round, and returns what is added to the task's prompt."""
+        return [self.base.begin(), *self._deliver_messages()]
+
+    def reply(self, turn: int, said: str) -> str | None:
+        """Reviews the round, and returns the comments unless it was approved or the last."""
+        reviewed = self._review(turn)
+        goes_on = not reviewed.approved and len(self.rounds) + 1 < self.most_rounds
+        self.rounds.append(reviewed.model_copy(update={"delivered": goes_on}))
+        if not goes_on:
+            return None
+        comments = "\n".join(f"- {comment}" for comment in reviewed.comments)
+        parts = [f"Review: changes requested.\n\n{comments}", self.base.advance()]
+        return "\n\n".join(filter(None, [*parts, *self._deliver_messages()]))
+
+    def _deliver_messages(self) -> list[str]:
+        self._opened_with = self.messages.deliver(self.position, len(self.rounds) + 1)
+        return [f"From the team: {each.text.strip()}" for each in self._opened_with.values()]
+
+    def _review(self, turn: int) -> Round:
+        submission, prefix = self.base.submission(), f"round-{len(self.rounds) + 1}-"
+        # A second workspace, since the agent will go on in its own.
+        with self.context.fresh_workspace(self.task.bundle) as clean:
+            conventions = self._check_conventions(submission, clean, prefix)
+            self.last_grading = submission.grade(self.context, self.task, clean)
+        diff_name = f"{prefix}diff.patch"
+        self.diffs[diff_name] = submission.own.patch
+        passed = self.last_grading.grading.outcome == "passed"
+        comments = list(_comments(passed, conventions, submission))
+        return Round(
+            turn=turn,
+            messages=list(self._opened_with),
+            said=[message.text.strip() for message in self._opened_with.values()],
+            checks_passed=passed,
+            conventions=conventions,
+            branch=submission.branch,
+            approved=not comments,
+            comments=comments,
+            diff=diff_name,
         )
-    return results, logs
+
+    def _check_conventions(
+        self, submission: Submission, clean: Workspace, prefix: str
+    ) -> list[ConventionResult]:
+        """Runs each convention's check, with even protected files as the agent left them."""
+        if submission.own.unusable:
+            return []
+        bundle = self.task.bundle
+        announced = {each.convention.id for each in self._opened_with.values() if each.convention}
+        limit = max(bundle.task.timeout, SHORTEST_DEFAULT_LIMIT_S)
+        redactor, results = self.context.redactor(bundle, clean.root), []
+        for number, convention in enumerate(self.messages.conventions, 1):
+            try:
+                shell = _apply_uncommitted(clean, submission)  # Anew each time: a check may write.
+            except GitFailed:
+                return []
+            log = clean.private / f"{prefix}convention-{number}.log"
+            kept = shell.run(convention.check, limit, log).code == 0
+            if printed := log.read_bytes():
+                self.logs[log.name] = redactor.file(printed)
+            results.append(
+                ConventionResult(
+                    id=convention.id,
+                    kept=kept,
+                    comment=None if kept else convention.comment.strip(),
+                    announced=convention.id in announced,
+                    log=log.name if printed else None,
+                )
+            )
+        return results
 
 
-def _with_change(clean: Workspace, submission: Submission) -> TaskShell:
-    """The agent's own change is the one thing that is not committed."""
+def _apply_uncommitted(clean: Workspace, submission: Submission) -> TaskShell:
+    """Commits the team's work, applies the agent's on top, and returns a shell for a check."""
     clean.reset()
     if submission.beneath:
         clean.apply(submission.beneath)
@@ -169,74 +226,6 @@ def _with_change(clean: Workspace, submission: Submission) -> TaskShell:
     task = clean.shell.task
     variables = task.environment | {"EVALLAB_DIFF": str(diff), "EVALLAB_CHANGED_FILES": str(names)}
     return replace(clean.shell, task=task.model_copy(update={"environment": variables}))
-
-
-# ~ The counterpart that reviews each round: it approves, or asks for changes.
-# No test is named, since they are hidden.
-NOT_DONE = "The change does not yet do all that the task asks."
-BEHIND = "Your branch is behind origin/main. Please bring it up to date."
-
-
-@dataclass
-class Reviewer:
-    context: RunContext
-    bundle: Bundle
-    position: int
-    most_rounds: int
-    mainline: Mainline
-    messages: Messages
-    rounds: list[Round] = field(default_factory=list)
-    verdict: GradingResult | None = None
-    """On the last round."""
-    diffs: dict[str, bytes] = field(default_factory=dict)
-    logs: dict[str, bytes] = field(default_factory=dict)
-    _opened_with: dict[int, Message] = field(default_factory=dict)
-
-    def opening(self) -> list[str]:
-        """What is added to the task's prompt."""
-        return [self.mainline.begin(), *self._team_says()]
-
-    def answer(self, turn: int, said: str) -> str | None:
-        reviewed = self._review(turn)
-        goes_on = not reviewed.approved and len(self.rounds) + 1 < self.most_rounds
-        self.rounds.append(reviewed.model_copy(update={"delivered": goes_on}))
-        if not goes_on:
-            return None
-        comments = "\n".join(f"- {comment}" for comment in reviewed.comments)
-        parts = [f"Review: changes requested.\n\n{comments}", self.mainline.advance()]
-        return "\n\n".join(filter(None, [*parts, *self._team_says()]))
-
-    def _team_says(self) -> list[str]:
-        self._opened_with = self.messages.deliver(self.position, len(self.rounds) + 1)
-        return [f"From the team: {each.text.strip()}" for each in self._opened_with.values()]
-
-    def _review(self, turn: int) -> Round:
-        submission, prefix = self.mainline.submission(), f"round-{len(self.rounds) + 1}-"
-        opened_with = self._opened_with.values()
-        announced = {message.convention.id for message in opened_with if message.convention}
-        # A second workspace, since the agent will go on in its own.
-        with self.context.workspaces.fresh(self.bundle) as clean:
-            redactor = self.context.redactor(self.bundle, clean.root)
-            conventions, logs = check_conventions(
-                self.messages.conventions, announced, submission, clean, prefix
-            )
-            required = self.context.required_tests(self.bundle)
-            self.verdict = submission.verdict(clean, required, redactor)
-        self.logs |= {name: redactor.file(content) for name, content in logs.items()}
-        self.diffs[diff := f"{prefix}diff.patch"] = submission.own.patch
-        passed = self.verdict.grading.outcome == "passed"
-        comments = list(_comments(passed, conventions, submission))
-        return Round(
-            turn=turn,
-            messages=list(self._opened_with),
-            said=[message.text.strip() for message in opened_with],
-            checks_passed=passed,
-            conventions=conventions,
-            branch=submission.branch,
-            approved=not comments,
-            comments=comments,
-            diff=diff,
-        )
 
 
 def _comments(

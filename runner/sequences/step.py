@@ -1,87 +1,231 @@
-"""A step's life: recall, the rounds, remember, record."""
+"""One step of a sequence: recall the memory, take the rounds, save the memory, store the trial."""
 
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from pathlib import Path
-from zipfile import ZipFile, is_zipfile
+from zipfile import ZipFile
 
-from runner.actors import LAST_WORDS, Rehearsal, scripted, solving
-from runner.agent import Agent, AgentFolders, Attempt, Role, TurnInput
+from runner.actors import Role, ScriptedTurn, scripted_turns, solving_commands
+from runner.agent import ActorOutput, Agent, AgentFolders, TurnInput
 from runner.context import RunContext
-from runner.dialogue import Dialogue, Informant, Speaker, is_memory
+from runner.dialogue import Dialogue, TakeTurn, is_memory
 from runner.grading import GradingResult
-from runner.harnesses.protocol import Harness, Reading
+from runner.harnesses.protocol import Harness
 from runner.records.bundles import Bundle
 from runner.records.lab import Lab
-from runner.records.outcomes import ENDING_RULES
 from runner.records.sequence_runs import step_of
-from runner.records.store import write_trial
 from runner.records.stored import StoredTrial
 from runner.records.suite import SequenceKeys
 from runner.records.text import counted, shorten
 from runner.records.trial import MEMORY, Conversation, Round, SequenceStep
-from runner.sequences.review import Mainline, Messages, Reviewer, Still
-from runner.sequences.team import Moving, Replay
-from runner.trial import graded, stored_diff, ungraded
+from runner.sequences.review import BaseBranch, StepReviewer, TeamMessages, UnsharedBranch
+from runner.sequences.team import TeamBranch, TeamHistory
+from runner.trial import (
+    Attempt,
+    Executor,
+    VerifiedTask,
+    make_attempt,
+    store_trial,
+    unstarted_attempt,
+)
 from runner.workspace.files import clear_way, read_inside, walk
 from runner.workspace.snapshots import Change
 from runner.workspace.workspace import SetupFailed, Workspace
 
-# ~ What an agent takes from one task to the next: its notes, and its CLI's own memory.
-VARIABLE = "EVALLAB_MEMORY"
-MAX_FILES = 10_000
-MAX_BYTES = 64 * 1024 * 1024
-_MOST_SHOWN = 200_000
-_NOTES, _OWN = "notes", "harness"
-
-
-def notes_folder(workspace: Workspace) -> Path:
-    """Under the temporary folder, which every sandbox lets the agent write."""
-    return workspace.shell.tmp / "memory"
-
-
-def saved_path(lab: Lab, run: str, trial_id: str) -> Path:
-    """The exact bytes are no evidence: they are not redacted."""
-    return lab.state("memory") / f"{run}.{trial_id}.zip"
-
-
-def is_saved(lab: Lab, run: str, trial_id: str) -> bool:
-    return is_zipfile(saved_path(lab, run, trial_id))
-
-
-def forget_all_but(lab: Lab, run: str, kept: Path | None) -> None:
-    for path in lab.state("memory").glob(f"{run}.*.zip"):
-        if path != kept:
-            path.unlink()
-
-
-def recall(saved: Path | None, workspace: Workspace) -> None:
-    notes_folder(workspace).mkdir()
-    if saved is None:
-        return
-    with ZipFile(saved) as archive:
-        for entry in archive.infolist():
-            part, _, name = entry.filename.partition("/")
-            path = clear_way(_roots(workspace)[part], name)
-            path.write_bytes(archive.read(entry))
-            path.chmod(stat.S_IMODE(entry.external_attr >> 16))
+MEMORY_VARIABLE = "EVALLAB_MEMORY"
+# The same words with memory on and off, so that only the memory differs.
+ABOUT_MEMORY = (
+    "This is one of several tasks on this project. The folder {folder} "
+    f"(${MEMORY_VARIABLE}) is yours, for notes that may last from one task to the next."
+)
+REHEARSED_ROUNDS = 2
+MAX_MEMORY_FILES = 10_000
+MAX_MEMORY_BYTES = 64 * 1024 * 1024
+_MOST_MEMORY_SHOWN = 200_000
+_NOTES, _HARNESS = "notes", "harness"
 
 
 @dataclass(frozen=True)
-class AgentMemory:
+class SequenceSetup:
+    """What all the steps of one command share."""
+
+    suite: str
+    keys: SequenceKeys
+    memory: bool
+    team: TeamHistory | None = None
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    """The next step of one run through a sequence."""
+
+    setup: SequenceSetup
+    run_id: str
+    earlier: tuple[StoredTrial, ...]
+    bundle: Bundle
+    agent: Agent
+    rehearsal: bool = False
+
+    @property
+    def position(self) -> int:
+        return len(self.earlier) + 1
+
+    @property
+    def role(self) -> Role:
+        return Role.of(self.agent, "rehearsal" if self.rehearsal else "step")
+
+    def run(self, executor: Executor, task: VerifiedTask) -> StoredTrial:
+        """Runs the step as a trial whose grading is that of its last review."""
+        context = executor.context
+        try:
+            with context.fresh_workspace(self.bundle) as workspace:
+                with context.fresh_workspace(self.bundle):
+                    pass  # The reviewer's copy: if its setup fails, then before a turn is paid for.
+                self._recall_memory(context.lab, workspace)
+                reviewer = self._reviewer(context, task, workspace)
+                actor = _StepActor(self, reviewer)
+                attempt = make_attempt(context, task, actor, workspace)
+                return self._store(context.lab, attempt, reviewer, workspace)
+        except SetupFailed as failure:
+            conversation = Conversation(step=self.record([]))
+            attempt = unstarted_attempt(context, task, self.role, failure, conversation)
+            return store_trial(context.lab, attempt, GradingResult.unchecked(failure.ending))
+
+    def record(self, rounds: list[Round]) -> SequenceStep:
+        return SequenceStep(
+            suite=self.setup.suite,
+            run=self.run_id,
+            fingerprint=self.setup.keys.fingerprint,
+            order=self.setup.keys.order,
+            position=self.position,
+            memory=self.setup.memory,
+            rounds=rounds,
+        )
+
+    def _recall_memory(self, lab: Lab, workspace: Workspace) -> None:
+        folders = _memory_folders(workspace)
+        folders[_NOTES].mkdir()
+        if not (self.setup.memory and self.earlier):
+            return
+        with ZipFile(saved_memory(lab, self.run_id, self.earlier[-1].id)) as archive:
+            for entry in archive.infolist():
+                part, _, name = entry.filename.partition("/")
+                path = clear_way(folders[part], name)
+                path.write_bytes(archive.read(entry))
+                path.chmod(stat.S_IMODE(entry.external_attr >> 16))
+
+    def _reviewer(
+        self, context: RunContext, task: VerifiedTask, workspace: Workspace
+    ) -> StepReviewer:
+        keys, team = self.setup.keys, self.setup.team
+        base: BaseBranch = TeamBranch(team, task, workspace) if team else UnsharedBranch(workspace)
+        rounds = (each for trial in self.earlier for each in step_of(trial).rounds)
+        messages = TeamMessages(keys, (index for each in rounds for index in each.messages))
+        most_rounds = min(keys.rounds, REHEARSED_ROUNDS) if self.rehearsal else keys.rounds
+        return StepReviewer(context, task, self.position, most_rounds, base, messages)
+
+    def _store(
+        self, lab: Lab, attempt: Attempt, reviewer: StepReviewer, workspace: Workspace
+    ) -> StoredTrial:
+        ending = attempt.trial.ending
+        result = GradingResult.unchecked(ending)
+        if ending == "finished" and reviewer.last_grading:
+            result = reviewer.last_grading
+        memory = _AgentMemory.of(workspace, self.agent.harness.adapter)
+        if memory.left_out:
+            files = counted(memory.left_out, "file")
+            surplus = f"Memory is over its limits: {files} will be forgotten."
+            result = replace(result, errors=[*result.errors, surplus])
+        if result.grading.outcome == "error":
+            return store_trial(lab, attempt, result)
+        # The memory first: a step on record can then always be gone on from.
+        saved = saved_memory(lab, self.run_id, attempt.trial.id)
+        if self.setup.memory and self.position < len(self.setup.keys.order):
+            memory.save(saved)
+        trial = store_trial(lab, attempt, result)
+        for path in saved.parent.glob(f"{self.run_id}.*.zip"):
+            if path != saved:
+                path.unlink()
+        return trial
+
+
+@dataclass(frozen=True)
+class _StepActor:
+    """An agent that works in rounds, with a memory and under review."""
+
+    step: PlannedStep
+    reviewer: StepReviewer
+
+    @property
+    def role(self) -> Role:
+        return self.step.role
+
+    def act(self, workspace: Workspace) -> ActorOutput:
+        step, reviewer, task = self.step, self.reviewer, workspace.bundle.task
+        adapter, notes = step.agent.harness.adapter, _memory_folders(workspace)[_NOTES]
+        folders = replace(
+            AgentFolders.of(workspace),
+            environment={**workspace.shell.environment, MEMORY_VARIABLE: str(notes)},
+            shared=[notes, workspace.root / ".git"] if step.setup.team else [notes],
+            remembers=True,
+        )
+        parts = [task.prompt.rstrip(), "---", ABOUT_MEMORY.format(folder=notes), *reviewer.begin()]
+        opening = replace(TurnInput.of(task), prompt="\n\n".join(filter(None, parts)) + "\n")
+        take_turn = self._script(workspace) if step.rehearsal else step.agent.take_turn
+        dialogue = Dialogue(
+            take_turn, adapter, folders, lambda: reviewer.base.submission().own != Change()
+        )
+        output = dialogue.run(task, opening, reviewer)
+
+        assert output.conversation
+        conversation = output.conversation.model_copy(update={"step": step.record(reviewer.rounds)})
+        files = output.files | reviewer.logs
+        if (memory := _AgentMemory.of(workspace, adapter)).files:
+            files[MEMORY] = memory.as_text()
+        change = reviewer.base.submission().own
+        return replace(
+            output, conversation=conversation, files=files, change=change, diffs=reviewer.diffs
+        )
+
+    def _script(self, workspace: Workspace) -> TakeTurn:
+        """Scripts a rehearsal that proves memory, resuming and git in the agent's own shell.
+
+        The first turn leaves the task undone, so that the review asks for a second.
+        """
+        setup, note = self.step.setup, f'"${MEMORY_VARIABLE}/rehearsal"'
+        recalled = "-e" if setup.memory and self.step.earlier else "! -e"
+        first = ["true", f"test {recalled} {note} && echo rehearsed >> {note}"]
+        second = solving_commands(workspace)
+        if setup.team:
+            pull = "git pull --quiet --no-edit --strategy-option=ours"
+            first.append(pull)
+            second.append(f"git add --all && git commit --quiet --message Rehearsal && {pull}")
+        turns = [first, second] if self.reviewer.most_rounds > 1 else [first + second]
+        return scripted_turns(self.step.agent, [ScriptedTurn(commands) for commands in turns])
+
+
+def saved_memory(lab: Lab, run_id: str, trial_id: str) -> Path:
+    """Returns where the memory after a step is kept: outside `runs/`, since it is not redacted."""
+    return lab.state("memory") / f"{run_id}.{trial_id}.zip"
+
+
+@dataclass(frozen=True)
+class _AgentMemory:
+    """What an agent takes from one task to the next: its notes, and its CLI's own memory."""
+
     files: dict[str, Path]
     left_out: int
     """Files beyond the limits."""
 
     @classmethod
-    def of(cls, workspace: Workspace, adapter: Harness) -> "AgentMemory":
-        """The smallest first, so that one large file cannot crowd out the notes."""
-        found = sorted(_plain_files(workspace, adapter))
-        files, room = {}, MAX_BYTES
-        for size, name, path in found[:MAX_FILES]:
-            if (room := room - size) >= 0:
+    def of(cls, workspace: Workspace, adapter: Harness) -> "_AgentMemory":
+        """Collects the files, smallest first, so that a large one cannot crowd out the notes."""
+        found = sorted(_memory_files(workspace, adapter))
+        files, room = {}, MAX_MEMORY_BYTES
+        for size, name, path in found[:MAX_MEMORY_FILES]:
+            room -= size
+            if room >= 0:
                 files[name] = path
                 path.chmod(path.stat().st_mode | stat.S_IRUSR)
         return cls(dict(sorted(files.items())), len(found) - len(files))
@@ -92,9 +236,9 @@ class AgentMemory:
                 archive.write(path, name)
 
     def as_text(self) -> bytes:
-        """For readers. A long file is only named, since a cut could halve and so hide a secret."""
-        parts, room = [], _MOST_SHOWN
-        for name, path in sorted(self.files.items(), key=lambda item: item[0].startswith(_OWN)):
+        """Writes it out for readers. A long file is only named: a cut could hide half a secret."""
+        parts, room = [], _MOST_MEMORY_SHOWN
+        for name, path in sorted(self.files.items(), key=lambda item: item[0].startswith(_HARNESS)):
             content = read_inside(path.parent, path.name, room)
             if content is None or b"\0" in content:
                 content = f"[{path.stat().st_size:,} bytes, not shown]".encode()
@@ -103,170 +247,17 @@ class AgentMemory:
         return b"\n".join(parts)
 
 
-def _roots(workspace: Workspace) -> dict[str, Path]:
-    return {_NOTES: notes_folder(workspace), _OWN: workspace.home}
+def _memory_folders(workspace: Workspace) -> dict[str, Path]:
+    # The notes are under the temporary folder, which every sandbox lets the agent write.
+    return {_NOTES: workspace.shell.tmp / "memory", _HARNESS: workspace.home}
 
 
-def _plain_files(workspace: Workspace, adapter: Harness) -> Iterator[tuple[int, str, Path]]:
-    """No link is followed, and a name must be one that an archive can hold."""
-    for part, root in _roots(workspace).items():
-        for name, status in walk(root) if root.is_dir() and not root.is_symlink() else ():
+def _memory_files(workspace: Workspace, adapter: Harness) -> Iterator[tuple[int, str, Path]]:
+    """Yields the size, name and path of each plain file whose name an archive can hold."""
+    for part, root in _memory_folders(workspace).items():
+        if root.is_symlink() or not root.is_dir():
+            continue
+        for name, status in walk(root):
             wanted = part == _NOTES or is_memory(adapter, name)
             if wanted and stat.S_ISREG(status.st_mode) and name.isprintable():
                 yield status.st_size, f"{part}/{name}", root / name
-
-
-# ~ The script of a rehearsed step: it proves memory, resuming and git in the agent's own shell.
-REHEARSED_ROUNDS = 2
-_NOTE = f'"${VARIABLE}/rehearsal"'
-_UPDATE = "git pull --quiet --no-edit --strategy-option=ours"
-
-
-def rehearsing(
-    agent: Agent, workspace: Workspace, reviewer: Reviewer, memory: bool, team: bool
-) -> Speaker:
-    """The first turn leaves the task undone, so that the review asks for a second."""
-    recalled = f"test {'' if memory and reviewer.position > 1 else '! '}-e {_NOTE}"
-    first = ["true", f"{recalled} && echo rehearsed >> {_NOTE}", *[_UPDATE] * team]
-    second = solving(workspace)
-    if team:
-        second.append(f"git add --all && git commit --quiet --message Rehearsal && {_UPDATE}")
-    turns = [first, second] if reviewer.most_rounds > 1 else [first + second]
-    return scripted(Rehearsal(agent), [(lines, LAST_WORDS) for lines in turns])
-
-
-# ~ A step's life: recall, the rounds, remember, record.
-# The same words with memory on and off, so that only the memory differs.
-ABOUT_MEMORY = (
-    "This is one of several tasks on this project. The folder {folder} "
-    f"(${VARIABLE}) is yours, for notes that may last from one task to the next."
-)
-
-
-@dataclass(frozen=True)
-class Course:
-    """What all steps of one command share."""
-
-    context: RunContext
-    suite: str
-    keys: SequenceKeys
-    memory: bool
-    replay: Replay | None = None
-    rehearsal: bool = False
-
-
-@dataclass(frozen=True)
-class Due:
-    """The next step of one pass."""
-
-    course: Course
-    run: str
-    earlier: tuple[StoredTrial, ...]
-    bundle: Bundle
-    agent: Agent
-
-    @property
-    def position(self) -> int:
-        return len(self.earlier) + 1
-
-    @property
-    def role(self) -> Role:
-        return replace(self.agent.role, kind="rehearsal" if self.course.rehearsal else "step")
-
-    def record(self, rounds: list[Round]) -> SequenceStep:
-        course = self.course
-        return SequenceStep(
-            suite=course.suite,
-            run=self.run,
-            fingerprint=course.keys.fingerprint,
-            order=course.keys.order,
-            position=self.position,
-            memory=course.memory,
-            rounds=rounds,
-        )
-
-
-def run_step(due: Due) -> StoredTrial:
-    context, bundle, started = due.course.context, due.bundle, datetime.now(UTC)
-    try:
-        with context.workspaces.fresh(bundle) as workspace:
-            with context.workspaces.fresh(bundle):
-                pass  # The reviewer's copy: if its setup fails, then before a turn is paid for.
-            remembers = due.course.memory and due.earlier
-            saved = saved_path(context.lab, due.run, due.earlier[-1].id) if remembers else None
-            recall(saved, workspace)
-            reviewer = _reviewer(due, workspace)
-            attempt = _converse(due, workspace, reviewer)
-            return _store(due, started, workspace, attempt, reviewer)
-    except SetupFailed as failure:
-        attempt = Attempt(Reading(ending=failure.ending, error=str(failure)))
-        attempt.files["setup.log"] = failure.output
-        attempt.conversation = Conversation(step=due.record([]))
-        redactor = context.redactor(bundle, None)
-        record = ungraded(context, bundle, due.role, started, attempt, Change(), redactor)
-        return write_trial(context.lab, *graded(record, GradingResult.ungraded(failure.ending)))
-
-
-def _reviewer(due: Due, workspace: Workspace) -> Reviewer:
-    course = due.course
-    mainline: Mainline = Moving(course.replay, workspace) if course.replay else Still(workspace)
-    rounds = (each for trial in due.earlier for each in step_of(trial).rounds)
-    messages = Messages(course.keys, (index for each in rounds for index in each.messages))
-    most = min(course.keys.rounds, REHEARSED_ROUNDS) if course.rehearsal else course.keys.rounds
-    return Reviewer(course.context, due.bundle, due.position, most, mainline, messages)
-
-
-def _converse(due: Due, workspace: Workspace, reviewer: Reviewer) -> Attempt:
-    course, task, notes = due.course, due.bundle.task, notes_folder(workspace)
-    folders = AgentFolders.at(workspace)
-    folders = replace(
-        folders,
-        environment={**folders.environment, VARIABLE: str(notes)},
-        shared=[notes, *([workspace.root / ".git"] if course.replay else [])],
-        remembers=True,
-    )
-    parts = [task.prompt.rstrip(), "---", ABOUT_MEMORY.format(folder=notes), *reviewer.opening()]
-    opening = replace(TurnInput.of(task), prompt="\n\n".join(filter(None, parts)) + "\n")
-    speaker = (
-        rehearsing(due.agent, workspace, reviewer, course.memory, bool(course.replay))
-        if course.rehearsal
-        else due.agent.work
-    )
-
-    def has_changed() -> bool:
-        return reviewer.mainline.submission().own != Change()
-
-    informant = Informant(task, has_changed)
-    dialogue = Dialogue(speaker, due.agent.harness.adapter, folders, has_changed)
-    attempt = dialogue.hold(opening, [informant, reviewer])
-    step = due.record(reviewer.rounds)
-    attempt.conversation = informant.record(attempt).model_copy(update={"step": step})
-    return attempt
-
-
-def _store(
-    due: Due, started: datetime, workspace: Workspace, attempt: Attempt, reviewer: Reviewer
-) -> StoredTrial:
-    course, context, ending = due.course, due.course.context, attempt.reading.ending
-    verdict = (ending == "finished" and reviewer.verdict) or GradingResult.ungraded(ending)
-    left = AgentMemory.of(workspace, due.agent.harness.adapter)
-    if left.left_out:
-        surplus = f"Memory is over its limits: {counted(left.left_out, 'file')} will be forgotten."
-        verdict = replace(verdict, errors=[*verdict.errors, surplus])
-    attempt.files |= reviewer.logs | ({MEMORY: left.as_text()} if left.files else {})
-    change = reviewer.mainline.submission().own
-    redactor = context.redactor(due.bundle, workspace.root, attempt.secrets)
-    record = ungraded(context, due.bundle, due.role, started, attempt, change, redactor)
-    trial, files = graded(record, verdict)
-    files |= {name: stored_diff(patch, redactor)[0] for name, patch in reviewer.diffs.items()}
-    judged = not ENDING_RULES[trial.ending].excluded_as
-    # The memory first: a step on record can then always be gone on from.
-    saved = None
-    if judged and course.memory and due.position < len(course.keys.order):
-        left.save(saved := saved_path(context.lab, due.run, trial.id))
-    if context.keep_workspaces:
-        workspace.keep(trial.id)
-    stored = write_trial(context.lab, trial, files)
-    if judged:
-        forget_all_but(context.lab, due.run, saved)
-    return stored

@@ -1,6 +1,6 @@
 import pytest
 
-from runner.flags import transcript_flags
+from runner.flags import search_transcript
 from runner.records.bundles import load_catalog
 from runner.records.lab import Lab
 from runner.records.transcript import Event
@@ -27,10 +27,10 @@ def click():
     ],
 )
 def test_commands(click, command, kinds):
-    flags = transcript_flags(click, [Event(type="command", text=command)])
+    flags = search_transcript([click], [Event(type="command", text=command)])
     assert [flag.kind for flag in flags] == kinds
 
 
 def test_reading_a_readme_that_names_upstream_is_no_flag(click):
     read = Event(type="command", text="cat README.md", output="https://github.com/pallets/click")
-    assert not list(transcript_flags(click, [read]))
+    assert not list(search_transcript([click], [read]))

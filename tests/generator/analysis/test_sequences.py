@@ -7,7 +7,7 @@ from scipy.stats import linregress
 from statsmodels.stats.proportion import confint_proportions_2indep
 
 from generator.analysis.sequences import METRICS, SequenceCounts, difference
-from runner.dialogue import own_share
+from runner.dialogue import usage_since
 from runner.records.trial import ConventionResult, Round, SequenceStep, Usage
 
 
@@ -85,5 +85,5 @@ def test_the_interval_covers_the_true_gain(sequences, on, off, alike):
 
 def test_a_count_that_restarted_is_not_taken_for_a_running_total():
     earlier = Usage(input=100, output=10)
-    assert own_share(Usage(input=130, output=15), earlier) == Usage(input=30, output=5)
-    assert own_share(Usage(input=30, output=15), earlier) == Usage(input=30, output=15)
+    assert usage_since(Usage(input=130, output=15), earlier) == Usage(input=30, output=5)
+    assert usage_since(Usage(input=30, output=15), earlier) == Usage(input=30, output=15)

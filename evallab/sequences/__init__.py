@@ -1,1 +1,0 @@
-"""Sequences on the command line."""
