@@ -1,4 +1,5 @@
 import signal
+from collections import Counter, defaultdict
 
 import pytest
 from hypothesis import settings
@@ -30,3 +31,15 @@ def inbox(tmp_path):
     """A folder outside the lab, for the files to import."""
     (tmp_path / "in box").mkdir()
     return tmp_path / "in box"
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says what was skipped and why, so that a run without `../shared` is not taken for whole."""
+    files_by_reason = defaultdict(Counter)
+    for report in terminalreporter.stats.get("skipped", []):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        files_by_reason[reason][report.nodeid.partition("::")[0]] += 1
+    for reason, files in sorted(files_by_reason.items()):
+        terminalreporter.section(f"{files.total()} skipped: {reason}", "-", yellow=True)
+        for file, count in sorted(files.items()):
+            terminalreporter.line(f"{count:4} in {file}")

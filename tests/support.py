@@ -62,7 +62,7 @@ def need(program):
 
 def shared(relative):
     if not (SHARED / relative).exists():
-        pytest.skip(f"../shared/{relative} is absent")
+        pytest.skip(f"../shared/{relative} is absent" if SHARED.exists() else "../shared is absent")
     return SHARED / relative
 
 
