@@ -1,0 +1,5 @@
+sequence:
+  order:
+  - plain
+  - full
+  rounds: 1

@@ -1,0 +1,6 @@
+private: true
+workspace:
+  commit: eeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeeee
+  repo: https://example.com/lent.git
+  setup:
+  - make shared

@@ -1,0 +1,7 @@
+description: 'One
+
+  paragraph.
+
+
+  And *another*.'
+title: The <main> suite
