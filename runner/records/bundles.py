@@ -1,4 +1,4 @@
-"""Reads `bundles/` into a catalog, collecting every problem instead of stopping at the first."""
+"""Task bundles: one task with its files and fingerprints, and the catalog of all in a lab."""
 
 import codecs
 import re
@@ -19,7 +19,6 @@ from runner.records.task import Task
 from runner.records.trial import Probe
 from runner.records.yaml_file import YamlDocument, read_yaml, validate
 
-# ~ A task bundle: a checked `task.yaml` with the files beside it, and their fingerprints.
 UNTOUCHED = Probe(name="untouched", content="", expect="fail")
 
 _SETUP_KEYS = {"commit", "archive", "container", "setup", "environment", "environment_path"}
@@ -29,9 +28,11 @@ _GRADER_KEYS = {"test", "protected_paths", "protect_test_config", "success"}
 
 @dataclass(frozen=True)
 class Bundle:
+    """A task's folder: its checked `task.yaml`, the files beside it, and its suite."""
+
     folder: Path
     task: Task
-    """With what its suite's workspace lends it."""
+    """The content of `task.yaml`, combined with the suite's `workspace`."""
     suite: Suite = field(default_factory=Suite)
 
     @property
@@ -40,11 +41,12 @@ class Bundle:
 
     @property
     def private(self) -> bool:
+        """Whether the task or its suite is kept out of everything published."""
         return self.task.private or self.suite.private
 
     @cached_property
     def local_repo(self) -> Path | None:
-        """Where `repo` is on this machine, unless it is a URL."""
+        """The path of the task's `repo` on this machine, or None if it is a URL."""
         repo = self.task.repo
         if re.match(r"[^/]+:", repo) and not repo.startswith("file://"):
             return None
@@ -52,29 +54,32 @@ class Bundle:
 
     @cached_property
     def hidden_files(self) -> dict[str, Path]:
+        """The files laid over the workspace for grading only, by their path in it."""
         return files_under(self.folder / self.task.hidden_files) if self.task.hidden_files else {}
 
     @cached_property
     def setup_files(self) -> dict[str, Path]:
+        """The files laid over the source before setup, by their path in the workspace."""
         return files_under(self.folder / self.task.setup_files) if self.task.setup_files else {}
 
     @cached_property
     def setup_fingerprint(self) -> str:
-        """Equal for tasks whose workspaces are the same after setup."""
+        """A hash that is equal for tasks whose workspaces are the same after setup."""
         return self._fingerprint(_SETUP_KEYS, self.setup_files)
 
     @cached_property
     def task_fingerprint(self) -> str:
-        """What the agent sees."""
+        """A hash of what the agent sees. When it changes, earlier trials become stale."""
         return self._fingerprint(_SEEN_KEYS, self.setup_files)
 
     @cached_property
     def grader_fingerprint(self) -> str:
-        """What judges it."""
+        """A hash of what judges a change. When it changes, trials are stale until regraded."""
         return self._fingerprint(_GRADER_KEYS, self.hidden_files)
 
     @cached_property
     def reference(self) -> Probe | None:
+        """The change that is known to be right, if the task names one."""
         artifact = self.task.reference_artifact
         if artifact is None:
             return None
@@ -103,40 +108,31 @@ class Bundle:
         return fingerprint([values, {name: file_sha256(path) for name, path in files.items()}])
 
 
-def read_patch(path: Path) -> bytes:
-    """A patch as git wrote it, even if an editor has since saved it."""
-    patch = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    # Git ends its own header lines with LF alone, also when the patched file has CRLF.
-    if re.search(rb"^(diff --git |\+\+\+ ).*\r$", patch, re.MULTILINE):
-        patch = patch.replace(b"\r\n", b"\n")
-    return patch if patch.endswith(b"\n") or not patch else patch + b"\n"
-
-
-# ~ The lab's tasks and suites, and what a name or pattern selects among them.
 @dataclass
 class Catalog:
+    """What `load_catalog` found: a lab's tasks and suites, and problems with the invalid ones."""
+
     bundles: dict[str, Bundle] = field(default_factory=dict)
     """The valid bundles, by task id."""
     suites: dict[str, Suite] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-    """Why any others are invalid."""
 
     def checked(self) -> "Catalog":
-        """Itself, or BadInput if any bundle or suite is invalid."""
+        """Returns the catalog itself, or raises BadInput if any bundle or suite is invalid."""
         if self.problems:
             raise BadInput("Mend these, then check with: evallab validate", self.problems)
         return self
 
     def members(self, suite: str) -> list[Bundle]:
-        """A suite's own and imported tasks, each once."""
+        """Returns a suite's own and imported tasks, each once."""
         return [self.bundles[task] for task in self._suite_policies(suite, frozenset())]
 
     def select(self, patterns: Iterable[str]) -> list[Bundle]:
-        """The tasks that task ids, suite names and globs name, each once; all if none is given."""
+        """Returns the tasks that ids, suites or globs name, each once; all if none is given."""
         return [self.bundles[task] for task in self.policies(patterns)]
 
     def policies(self, patterns: Iterable[str]) -> dict[str, RunPolicy]:
-        """The selected task ids, each with the policy of the first suite that reached it."""
+        """Maps each selected task id to the `run` defaults of the first suite that reached it."""
         selected: dict[str, RunPolicy] = {}
         for pattern in patterns:
             found: dict[str, RunPolicy] = {}
@@ -169,8 +165,11 @@ class Catalog:
         return found
 
 
-# ~ Reads `bundles/` into a catalog, collecting every problem instead of stopping at the first.
 def load_catalog(lab: Lab) -> Catalog:
+    """Reads and checks every suite and task in the lab's `bundles/`.
+
+    Every fault is listed in `problems`. Call `checked()` to have them raise instead.
+    """
     catalog = Catalog()
     documents: dict[str, YamlDocument] = {}
     seen: dict[str, Path] = {}
@@ -190,10 +189,20 @@ def load_catalog(lab: Lab) -> Catalog:
                 catalog.problems += error.problems
     tasks = [folder.name for folder in seen.values()]
     catalog.problems += _import_problems(catalog.suites, documents, tasks)
-    for name, suite in catalog.suites.items():
-        for index, fault in suite.sequence.faults(tasks, catalog.bundles) if suite.sequence else ():
+    sequences = {name: suite.sequence for name, suite in catalog.suites.items() if suite.sequence}
+    for name, sequence in sequences.items():
+        for index, fault in sequence.faults(tasks, catalog.bundles):
             catalog.problems.append(documents[name].problem(("sequence", "order", index), fault))
     return catalog
+
+
+def read_patch(path: Path) -> bytes:
+    """Reads a patch as git wrote it, even if an editor has since saved it."""
+    patch = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    # Git ends its own header lines with LF alone, also when the patched file has CRLF.
+    if re.search(rb"^(diff --git |\+\+\+ ).*\r$", patch, re.MULTILINE):
+        patch = patch.replace(b"\r\n", b"\n")
+    return patch if patch.endswith(b"\n") or not patch else patch + b"\n"
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""`<report>.frozen.json`: the trials that a report's claims rest on."""
+"""A report's claims, and the freeze that pins them to the trials that they rest on."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -16,22 +16,22 @@ from runner.records.fields import (
     fingerprint,
 )
 
+SUFFIX = ".frozen.json"
+_Verdict = Literal["well", "poorly", "inconsistently", "unclear"]
 
-# ~ A `claim` fence in a report.
+
 class Claim(Authored):
     """A sentence, the trials that it is about, and what must be true of them."""
 
     says: Annotated[Text, Field(max_length=2000)]
     harness: Text
-    """As for `evallab compare`: `harness[/model][@version]`."""
+    """Whose trials, written as for `evallab compare`: `harness[/model][@version]`."""
     tasks: Texts = []
     """Task ids or globs."""
     suite: Text | None = None
-    """With `tasks`, only the tasks that both name."""
+    """A suite's name. With `tasks` too, only the tasks that both name are meant."""
     eval_type: Annotated[EvalType, AnyCase] | None = None
-    verdict: Annotated[Literal["well", "poorly", "inconsistently", "unclear"], AnyCase] | None = (
-        None
-    )
+    verdict: Annotated[_Verdict, AnyCase] | None = None
     passed: NonNegativeInt | None = None
     trials: PositiveInt | None = None
     better_than: Text | None = None
@@ -51,10 +51,6 @@ class Claim(Authored):
         return self
 
 
-# ~ `<report>.frozen.json`: the trials that a report's claims rest on.
-SUFFIX = ".frozen.json"
-
-
 class Selection(Stored):
     """The keys of a claim that choose its trials. Its sentence may change after a freeze."""
 
@@ -69,7 +65,7 @@ class PinnedTask(Stored):
     """The task's fingerprint at the time. An imported task has none."""
     grader: str | None = None
     trials: list[Name] = []
-    """All that matched: fair, excluded and stale."""
+    """The ids of all trials that matched: fair, excluded and stale."""
 
 
 class Pin(Stored):
@@ -79,10 +75,12 @@ class Pin(Stored):
 
 
 class Freeze(Stored):
+    """`<report>.frozen.json`: the trials that a report's claims rest on."""
+
     format: Literal[1] = 1
     pins: list[Pin]
     digest: str
-    """Of the pins, so that an edit by hand shows."""
+    """A hash of the pins, so that an edit by hand shows."""
 
 
 def digest_of(pins: Iterable[Pin]) -> str:

@@ -20,6 +20,8 @@ class Problem:
 
 
 class LabError(Exception):
+    """The base of every failure that is shown as a message, without a traceback."""
+
     exit_status = 1
 
     def __init__(self, message: str = "", problems: Iterable[Problem] = ()) -> None:
@@ -32,6 +34,8 @@ class GateFailed(LabError):
 
 
 class BadInput(LabError):
+    """A flag, an argument or a file of the lab is wrong."""
+
     exit_status = 2
 
 
@@ -45,8 +49,12 @@ class Interrupted(LabError):
     exit_status = 130
 
 
+def bad_file(file: str, message: str, line: int | None = None, fix: str | None = None) -> BadInput:
+    return BadInput(problems=[Problem(file, message, line, fix)])
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists a few."""
+    """Returns a sentence that offers the nearest known name, or else lists a few."""
     names = sorted(known)
     if nearest := get_close_matches(name.lower(), names, n=1):
         return f'Did you mean "{nearest[0]}"?'

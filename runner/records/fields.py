@@ -1,4 +1,4 @@
-"""Dates that people type. A month or a year alone stands for its first or its last day."""
+"""What the records are built from: two base models, checked types of field, and fingerprints."""
 
 import hashlib
 import json
@@ -12,84 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, mod
 
 from runner.records.errors import BadInput
 
-
-# ~ Base models and the field types that several files share.
-class Authored(BaseModel):
-    """Written by a person, so an unknown key is a typing mistake."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _blank_means_absent(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        blank = {key for key, value in data.items() if value is None and key in cls.model_fields}
-        return {key: value for key, value in data.items() if key not in blank}
-
-
-class Stored(BaseModel):
-    """Written by the tool. Unknown keys are passed over, so later releases may add some."""
-
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
-
-
-def is_name(text: str) -> bool:
-    """Whether text is safe as a folder name, a part of a URL and a word in a command."""
-    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,119}", text) is not None
-
-
-def check_name(text: str, what: str) -> None:
-    """For a name typed on the command line."""
-    try:
-        _name(text)
-    except ValueError as error:
-        raise BadInput(f"{what}: {error}.") from error
-
-
-def _name(text: str) -> str:
-    if not is_name(text):
-        raise ValueError(f'"{text}" must be at most 120 letters, digits, ".", "_" and "-"')
-    return text
-
-
-def _inside(text: str) -> str:
-    path = PurePosixPath(text)
-    if path.is_absolute() or ".." in path.parts or text.startswith("~"):
-        raise ValueError(f'"{text}" leaves its folder: write it as "./a/b", with no ".."')
-    return text
-
-
-def _text(text: str) -> str:
-    if not text.strip():
-        raise ValueError("is empty")
-    return text
-
-
-def _variable(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
-        raise ValueError("must be the name of an environment variable, without a value")
-    return text
-
-
-def hex_digits(count: int) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(f"[0-9a-fA-F]{{{count}}}", text):
-            raise ValueError(f'must be all {count} hex digits, not "{text}"')
-        return text.lower()
-
-    return AfterValidator(check)
-
-
-AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-
-Text = Annotated[str, AfterValidator(_text)]
-Name = Annotated[str, AfterValidator(_name)]
-Variable = Annotated[str, AfterValidator(_variable)]
-InnerPath = Annotated[Text, AfterValidator(_inside)]
-Commit = Annotated[str, hex_digits(40)]
-Texts = Annotated[list[Text], OneOrMany]
+_FINGERPRINT_VERSION = 1
 
 EvalType = Literal["regression", "capability"]
 Reason = Literal["setup", "dependency", "harness", "operator", "task_definition"]
@@ -110,14 +33,30 @@ Label = Literal[
 ]
 
 
-# ~ Hashes that tell whether two things are the same.
-VERSION = 1
+class Authored(BaseModel):
+    """The base of what a person writes. An unknown key is refused, as a typing mistake."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_means_absent(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        blank = {key for key, value in data.items() if value is None and key in cls.model_fields}
+        return {key: value for key, value in data.items() if key not in blank}
+
+
+class Stored(BaseModel):
+    """The base of what we write. Unknown keys are passed over, so later releases may add some."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
 
 
 def fingerprint(values: object) -> str:
-    """Stored in every trial: a change to this method or its inputs makes all of them stale."""
+    """Hashes JSON values. Trials store it: a change here or in its inputs makes them all stale."""
     canonical = json.dumps(values, sort_keys=True, separators=(",", ":"))
-    return f"{VERSION}:{hashlib.sha256(canonical.encode()).hexdigest()[:32]}"
+    return f"{_FINGERPRINT_VERSION}:{hashlib.sha256(canonical.encode()).hexdigest()[:32]}"
 
 
 def file_sha256(path: Path) -> str:
@@ -125,16 +64,30 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-# ~ Dates that people type. A month or a year alone stands for its first or its last day.
+def is_name(text: str) -> bool:
+    """Says whether text is safe as a folder name, a part of a URL and a word in a command."""
+    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,119}", text) is not None
+
+
+def check_name(text: str, what: str) -> None:
+    """Raises BadInput unless a name typed on the command line is safe. `what` says which."""
+    try:
+        _check_safe_name(text)
+    except ValueError as error:
+        raise BadInput(f"{what}: {error}.") from error
+
+
 def first_day(text: str) -> date:
-    return _day(text, month=1, day=1)
+    """Reads a date that a person typed. A month or a year alone stands for its first day."""
+    return _parse_day(text, month=1, day=1)
 
 
 def last_day(text: str) -> date:
-    return _day(text, month=12, day=31)
+    """Reads a date that a person typed. A month or a year alone stands for its last day."""
+    return _parse_day(text, month=12, day=31)
 
 
-def _day(text: str, month: int, day: int) -> date:
+def _parse_day(text: str, month: int, day: int) -> date:
     with suppress(ValueError):
         return date.fromisoformat(text)
     from dateutil import parser
@@ -155,5 +108,48 @@ def _day(text: str, month: int, day: int) -> date:
     return readings.pop()
 
 
+def hex_digits(count: int) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(f"[0-9a-fA-F]{{{count}}}", text):
+            raise ValueError(f'must be all {count} hex digits, not "{text}"')
+        return text.lower()
+
+    return AfterValidator(check)
+
+
+def _check_not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty")
+    return text
+
+
+def _check_safe_name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(f'"{text}" must be at most 120 letters, digits, ".", "_" and "-"')
+    return text
+
+
+def _check_variable(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError("must be the name of an environment variable, without a value")
+    return text
+
+
+def _check_inside(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or text.startswith("~"):
+        raise ValueError(f'"{text}" leaves its folder: write it as "./a/b", with no ".."')
+    return text
+
+
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+Text = Annotated[str, AfterValidator(_check_not_blank)]
+Texts = Annotated[list[Text], OneOrMany]
+Name = Annotated[str, AfterValidator(_check_safe_name)]
+Variable = Annotated[str, AfterValidator(_check_variable)]
+InnerPath = Annotated[Text, AfterValidator(_check_inside)]
+Commit = Annotated[str, hex_digits(40)]
 FirstDay = Annotated[date, BeforeValidator(lambda value: first_day(str(value)), str)]
 LastDay = Annotated[date, BeforeValidator(lambda value: last_day(str(value)), str)]

@@ -1,4 +1,4 @@
-"""The starter suite and its verifications, as installed."""
+"""A lab: its root, its folders, and its settings in `evallab.yaml`."""
 
 import json
 from dataclasses import dataclass
@@ -12,8 +12,39 @@ from runner.records.errors import BadInput
 from runner.records.fields import AnyCase, Authored, LastDay, Name, OneOrMany, Text, Texts, Variable
 from runner.records.yaml_file import read_yaml, validate
 
-# ~ The `site` key of `evallab.yaml`.
+SETTINGS_FILE = "evallab.yaml"
+
 Withheld = Literal["hidden_tests", "references", "diffs", "transcripts"]
+
+
+class HarnessSettings(Authored):
+    """One named way to run an agent."""
+
+    use: Annotated[Name, AnyCase]
+    """The adapter: `codex`, `claude-code`, `command`, `manual`, or another that is installed."""
+    model: Text | None = None
+    args: Annotated[list[str], OneOrMany] = []
+    """Further arguments for the agent CLI."""
+    command: Text | None = None
+    """For `use: command`: what sh runs in the workspace, with `{prompt_file}` replaced."""
+    executable: Text | None = None
+    """The agent CLI, if it is not on PATH: absolute, or from the lab's root."""
+    pass_env: Annotated[list[Variable], OneOrMany] = []
+    """Variables that reach the agent CLI and nothing else. Their values are redacted."""
+    readable: Texts = []
+    """Paths that the sandbox would hide, and that the agent CLI needs."""
+    writable: Texts = []
+    """Paths outside the workspace that the agent CLI needs to write, such as its login."""
+    description: str = ""
+    """A few words on the harness, shown with its trials."""
+    tests_tasks: bool = False
+    """Whether its trials only test the tasks. The site then presents no finding about it."""
+
+    @model_validator(mode="after")
+    def _command_goes_with_its_adapter(self) -> Self:
+        if (self.use == "command") != (self.command is not None):
+            raise ValueError('"command" and "use: command" go together')
+        return self
 
 
 class SiteSettings(Authored):
@@ -31,37 +62,6 @@ class SiteSettings(Authored):
     """Trial pages are cut so that the site fits. The default is GitHub Pages' limit."""
 
 
-# ~ `evallab.yaml`.
-class HarnessSettings(Authored):
-    """One named way to run an agent."""
-
-    use: Annotated[Name, AnyCase]
-    """The adapter: `codex`, `claude-code`, `command`, `manual`, or another that is installed."""
-    model: Text | None = None
-    args: Annotated[list[str], OneOrMany] = []
-    """Further arguments for the agent CLI."""
-    command: Text | None = None
-    """For `use: command`: run by sh in the workspace, with `{prompt_file}` replaced."""
-    executable: Text | None = None
-    """The agent CLI, if it is not on PATH: absolute, or from the lab's root."""
-    pass_env: Annotated[list[Variable], OneOrMany] = []
-    """Variables that reach the agent CLI and nothing else. Their values are redacted."""
-    readable: Texts = []
-    """Paths that the sandbox would hide, and that the agent CLI needs."""
-    writable: Texts = []
-    """Paths outside the workspace that the agent CLI needs to write, such as its login."""
-    description: str = ""
-    """Shown with its trials."""
-    tests_tasks: bool = False
-    """Its trials test the tasks. The site never presents them as a finding about a product."""
-
-    @model_validator(mode="after")
-    def _command_goes_with_its_adapter(self) -> Self:
-        if (self.use == "command") != (self.command is not None):
-            raise ValueError('"command" and "use: command" go together')
-        return self
-
-
 class Settings(Authored):
     """A lab's settings. The file marks the lab's root, and every key is optional."""
 
@@ -71,17 +71,18 @@ class Settings(Authored):
     site: SiteSettings = SiteSettings()
 
 
-# ~ A lab: its root, its folders and its settings.
-SETTINGS_FILE = "evallab.yaml"
-
-
 @dataclass(frozen=True)
 class Lab:
+    """A folder of tasks, trials and reports, marked by the `evallab.yaml` in its `root`.
+
+    Open one with `Lab.find(Path.cwd())`, then read it with `load_catalog` and `load_runs`.
+    """
+
     root: Path
 
     @classmethod
     def find(cls, start: Path) -> "Lab":
-        """The lab that holds `start`."""
+        """Returns the lab whose root is `start` or the nearest folder above, or raises BadInput."""
         start = start.resolve()
         if not start.is_dir():
             raise BadInput(f"{start} is not a folder. Make a lab with: evallab init DIR")
@@ -95,22 +96,26 @@ class Lab:
 
     @property
     def bundles(self) -> Path:
+        """The folder of task bundles, laid out as `<suite>/<task>/`."""
         return self.root / "bundles"
 
     @property
     def runs(self) -> Path:
+        """The folder of stored trials, laid out as `<task>/<trial>/`."""
         return self.root / "runs"
 
     @property
     def site_src(self) -> Path:
+        """The folder of reports and other pages that people write."""
         return self.root / "site_src"
 
     @cached_property
     def settings(self) -> Settings:
+        """The content of `evallab.yaml`, read once. Raises BadInput if it is invalid."""
         return validate(Settings, read_yaml(self.root / SETTINGS_FILE, SETTINGS_FILE))
 
     def state(self, name: str) -> Path:
-        """A folder for what is not evidence (logs, locks, caches). Git never sees it."""
+        """Makes and returns a folder, unseen by git, for what is not evidence, such as logs."""
         folder = self.root / ".evallab" / name
         folder.mkdir(parents=True, exist_ok=True)
         ignore = folder.parent / ".gitignore"
@@ -119,18 +124,18 @@ class Lab:
         return folder
 
     def relative(self, path: Path) -> str:
+        """Returns a path inside the lab as messages show it: from the root, with `/`."""
         return path.relative_to(self.root).as_posix()
 
 
-# ~ The starter suite and its verifications, as installed.
 def starter_lab() -> Lab:
-    """A wheel carries a copy. An editable install has the checkout, which is itself a lab."""
+    """Returns the lab of the starter suite: a wheel's copy, or an editable install's checkout."""
     top = Path(__file__).resolve().parents[2]
     packaged = top / "evallab" / "starter"
     return Lab(packaged if packaged.is_dir() else top)
 
 
 def verification_folders(runs: Path) -> list[Path]:
-    """The project's other trials are its own evidence, and no part of a user's lab."""
+    """Lists the reference and control trials. A new lab gets none of the starter lab's others."""
     results = sorted(runs.glob("*/*/result.json"))
     return [path.parent for path in results if json.loads(path.read_bytes())["probe"]]

@@ -1,6 +1,5 @@
-"""Reads and adds ballots and judgements. No `StoredTrial` holds them, so no rate can."""
+"""Opinions of a diff: ballots and judgements. No `StoredTrial` holds them, so no rate can."""
 
-import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,23 +8,25 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AwareDatetime, Field, ValidationError
+from pydantic import AwareDatetime, Field
 
-from runner.records.errors import BadInput, Problem
+from runner.records.errors import BadInput, Problem, bad_file
 from runner.records.fields import AnyCase, Name, Stored, Text, fingerprint
 from runner.records.lab import Lab
-from runner.records.store import record_bytes, write_folder
+from runner.records.store import read_record, write_record
 from runner.records.stored import DIFF, StoredTrial
 from runner.records.trial import Usage
 
-# ~ `ballots/<round>/`: the key of a blind round, and each ballot that was cast in it.
-Choice = Literal["left", "right", "tie"]
+_BALLOTS = "ballots"
+_KEY = "key.json"
+_BALLOT_PREFIX = "ballot-"
+_JUDGEMENT_PREFIX = "judgement-"
+_RESTORE = "Restore it with `git restore`, or remove it."
+
+_Choice = Literal["left", "right", "tie"]
 By = Literal["person", "model"]
-
-
-def seal_of(values: object) -> str:
-    """Part of a record's name, so that an edit of what it says does not go unnoticed."""
-    return fingerprint(values)[-12:]
+Place = tuple[str, str]
+"""A trial's task and id."""
 
 
 class Entry(Stored):
@@ -50,18 +51,17 @@ class Key(Stored):
     format: Literal[1] = 1
     at: AwareDatetime
     sides: list[str]
-    """As they were named."""
+    """The harnesses that are compared, as they were named."""
     salt: str
-    """Random, so that the round's id tells nothing about its pairs."""
+    """Random text, so that the round's id tells nothing about its pairs."""
     pairs: list[Pairing]
-    """In the page's order. The first is pair 1."""
+    """The pairs in the page's order. The first is pair 1."""
 
     @property
     def round(self) -> str:
-        entries = [
-            (p.task, e.trial, e.diff, e.version) for p in self.pairs for e in (p.left, p.right)
-        ]
-        return seal_of([self.salt, entries])
+        sides = [(pair.task, side) for pair in self.pairs for side in (pair.left, pair.right)]
+        entries = [(task, side.trial, side.diff, side.version) for task, side in sides]
+        return _content_hash([self.salt, entries])
 
 
 class Ballot(Stored):
@@ -70,22 +70,23 @@ class Ballot(Stored):
     format: Literal[1]
     round: Name
     voter: Name
-    """Random. The page makes one for each browser."""
+    """A random name. The page makes one for each browser."""
     at: AwareDatetime
     """When the last choice was made."""
-    choices: dict[Annotated[int, Field(ge=1)], Annotated[Choice, AnyCase]]
-    """By the pair's number. A pair that was skipped has none."""
+    choices: dict[Annotated[int, Field(ge=1)], Annotated[_Choice, AnyCase]]
+    """The preferred side, by the pair's number. A pair that was skipped has none."""
     by: By = "person"
 
     @property
     def id(self) -> str:
-        return seal_of([self.round, self.voter, self.at.timestamp(), sorted(self.choices.items())])
+        return _content_hash(
+            [self.round, self.voter, self.at.timestamp(), sorted(self.choices.items())]
+        )
 
 
-# ~ `judgement-<id>.json`: a model's scores for a trial's diff. They are advice, and nothing more.
 class Mark(Stored):
     score: Annotated[int, Field(strict=True, ge=1, le=5)]
-    """5 is best."""
+    """From 1 to 5, where 5 is best."""
     reason: Text
 
 
@@ -104,15 +105,12 @@ class Scores(Stored):
         return fmean(mark.score for mark in self.marks.values())
 
 
-CRITERIA = tuple(Scores.model_fields)
-
-
 class Judge(Stored):
-    """The scores of different judges never pool."""
+    """A harness and model that score diffs. The scores of different judges never pool."""
 
     harness: str
     model: str | None = None
-    """The one that answered. Null when unknown."""
+    """The model that answered. Null when unknown."""
     configuration: str
     """The fingerprint of the harness's settings."""
     rubric: int
@@ -124,7 +122,7 @@ class Judge(Stored):
 
 
 class Judgement(Stored):
-    """Model-labelled. A judge's latest stands."""
+    """`judgement-<id>.json`: a model's scores for a diff, as advice. A judge's latest stands."""
 
     format: Literal[1] = 1
     at: AwareDatetime
@@ -144,27 +142,20 @@ class Judgement(Stored):
         judge = self.judge
         marks = [(mark.score, mark.reason) for mark in self.scores.marks.values()]
         who = [judge.harness, judge.model, judge.configuration, judge.rubric]
-        seal = seal_of([self.at.timestamp(), self.trial, self.diff, self.reference, who, marks])
-        return f"{self.at.astimezone(UTC):%Y%m%dT%H%M%SZ}-{seal}"
+        content = [self.at.timestamp(), self.trial, self.diff, self.reference, who, marks]
+        return f"{self.at.astimezone(UTC):%Y%m%dT%H%M%SZ}-{_content_hash(content)}"
 
 
-# ~ Reads and adds ballots and judgements. No `StoredTrial` holds them, so no rate can.
-BALLOTS = "ballots"
-KEY = "key.json"
-MAX_BYTES = 1024 * 1024
-_RESTORE = "Restore it with `git restore`, or remove it."
-
-Opinion = TypeVar("Opinion", Key, Ballot, Judgement)
-Place = tuple[str, str]
-"""A trial's task and id."""
+CRITERIA = tuple(Scores.model_fields)
+_Opinion = TypeVar("_Opinion", Key, Ballot, Judgement)
 
 
 @dataclass
 class Opinions:
+    """What `load_opinions` found: keys by round, and ballots and judgements, oldest first."""
+
     keys: dict[str, Key] = field(default_factory=dict)
-    """By round."""
     ballots: list[Ballot] = field(default_factory=list)
-    """Oldest first, as are the judgements."""
     judgements: dict[Place, list[Judgement]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
@@ -174,109 +165,99 @@ class Opinions:
         return self
 
 
+def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
+    """Reads every blind round, and the judgements of these trials. Faults go in `problems`."""
+    opinions = Opinions()
+    for path in sorted((lab.root / _BALLOTS).glob(f"*/{_KEY}")):
+        try:
+            key = read_opinion(Key, path, lab.relative(path), _RESTORE)
+            _check_path(lab, path, key_path(lab, key.round))
+            opinions.keys[key.round] = key
+        except BadInput as error:
+            opinions.problems += error.problems
+    for path in sorted((lab.root / _BALLOTS).glob(f"*/{_BALLOT_PREFIX}*.json")):
+        try:
+            opinions.ballots.append(_read_ballot(lab, path, opinions))
+        except BadInput as error:
+            opinions.problems += error.problems
+    opinions.ballots.sort(key=lambda ballot: (ballot.at, ballot.id))
+    for trial in trials:
+        judgements, problems = _read_judgements(lab, trial)
+        opinions.problems += problems
+        if judgements:
+            opinions.judgements[place_of(trial)] = judgements
+    return opinions
+
+
+def read_opinion(model: type[_Opinion], path: Path, shown: str, fix: str) -> _Opinion:
+    """Reads a key, ballot or judgement. Voters send ballots, saved by whatever tool they have."""
+    what = {Key: "a key", Ballot: "a ballot", Judgement: "a judgement"}[model]
+    return read_record(model, path, shown, fix, what=what, max_mib=1, utf16=True)
+
+
+def add_opinion(lab: Lab, path: Path, record: Key | Ballot | Judgement) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_record(lab, path, record)
+
+
+def why_uncountable(ballot: Ballot, opinions: Opinions) -> str | None:
+    """Says why a ballot cannot be counted in this lab, or returns None if it can."""
+    key = opinions.keys.get(ballot.round)
+    if key is None:
+        file = f"{_BALLOTS}/{ballot.round}/{_KEY}"
+        return f"needs its round's key, {file}, which is missing or invalid."
+    last = max(ballot.choices, default=0)
+    if last > len(key.pairs):
+        return f"answers pair {last}, but its round has only {len(key.pairs)}."
+    return None
+
+
 def place_of(trial: StoredTrial) -> Place:
     return trial.result.task, trial.id
 
 
 def key_path(lab: Lab, round_id: str) -> Path:
-    return lab.root / BALLOTS / round_id / KEY
+    return lab.root / _BALLOTS / round_id / _KEY
 
 
 def ballot_path(lab: Lab, ballot: Ballot) -> Path:
-    return lab.root / BALLOTS / ballot.round / f"ballot-{ballot.id}.json"
+    return lab.root / _BALLOTS / ballot.round / f"{_BALLOT_PREFIX}{ballot.id}.json"
 
 
 def judgement_path(trial: StoredTrial, judgement: Judgement) -> Path:
-    return trial.folder / f"judgement-{judgement.id}.json"
+    return trial.folder / f"{_JUDGEMENT_PREFIX}{judgement.id}.json"
 
 
-def add_opinion(lab: Lab, path: Path, record: Key | Ballot | Judgement) -> None:
-    """The file appears whole or not at all."""
-    staged = lab.state("staging") / os.urandom(8).hex()
-    write_folder(lab, staged, {path.name: record_bytes(record)})
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (staged / path.name).rename(path)
-    staged.rmdir()
+def _content_hash(values: object) -> str:
+    """Makes the part of a record's name that shows when what it says has been edited."""
+    return fingerprint(values)[-12:]
 
 
-def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
-    opinions = Opinions()
-    for path in sorted((lab.root / BALLOTS).glob(f"*/{KEY}")):
-        if key := _stored(Key, lab, path, opinions):
-            fault = _renamed(path, key_path(lab, key.round))
-            if _sound(fault, lab, path, opinions):
-                opinions.keys[key.round] = key
-    for path in sorted((lab.root / BALLOTS).glob("*/ballot-*.json")):
-        if ballot := _stored(Ballot, lab, path, opinions):
-            fault = _renamed(path, ballot_path(lab, ballot)) or why_uncountable(ballot, opinions)
-            if _sound(fault, lab, path, opinions):
-                opinions.ballots.append(ballot)
-    opinions.ballots.sort(key=lambda ballot: (ballot.at, ballot.id))
-    for trial in trials:
-        _load_judgements(lab, trial, opinions)
-    return opinions
+def _read_ballot(lab: Lab, path: Path, opinions: Opinions) -> Ballot:
+    ballot = read_opinion(Ballot, path, lab.relative(path), _RESTORE)
+    _check_path(lab, path, ballot_path(lab, ballot))
+    if fault := why_uncountable(ballot, opinions):
+        raise bad_file(lab.relative(path), fault, fix=_RESTORE)
+    return ballot
 
 
-def why_uncountable(ballot: Ballot, opinions: Opinions) -> str | None:
-    """Why it cannot be counted in this lab."""
-    if not (key := opinions.keys.get(ballot.round)):
-        return (
-            f"needs its round's key, {BALLOTS}/{ballot.round}/{KEY}, which is missing or invalid."
-        )
-    if (last := max(ballot.choices, default=0)) > len(key.pairs):
-        return f"answers pair {last}, but its round has only {len(key.pairs)}."
-    return None
-
-
-def read_opinion(model: type[Opinion], path: Path, shown: str, fix: str) -> Opinion:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) <= MAX_BYTES:
-            return model.model_validate(json.loads(content))
-        fault = "is larger than the limit of 1 MiB."
-    except OSError as error:
-        fault = f"cannot be read: {error.strerror}."
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))[:80] or "the file"
-        fault = f"is not a {model.__name__.lower()} ({where}: {first['msg']})."
-        if where == "format" and isinstance(first["input"], int):
-            fault, fix = "has a format that this release cannot read.", "Upgrade evallab."
-    except (ValueError, RecursionError) as error:
-        fault = f"is not JSON ({error})."
-    raise BadInput(problems=[Problem(shown, fault, fix=fix)])
-
-
-def _load_judgements(lab: Lab, trial: StoredTrial, opinions: Opinions) -> None:
-    found = []
-    for name in os.listdir(trial.folder):  # noqa: PTH208 (a Path for every file is slow)
-        if not name.startswith("judgement-"):
-            continue
-        path = trial.folder / name
-        if judgement := _stored(Judgement, lab, path, opinions):
-            fault = _renamed(path, judgement_path(trial, judgement))
+def _read_judgements(lab: Lab, trial: StoredTrial) -> tuple[list[Judgement], list[Problem]]:
+    found, problems = [], []
+    names = os.listdir(trial.folder)  # noqa: PTH208 (a Path for every file is slow)
+    for path in [trial.folder / name for name in names if name.startswith(_JUDGEMENT_PREFIX)]:
+        shown = lab.relative(path)
+        try:
+            judgement = read_opinion(Judgement, path, shown, _RESTORE)
             if (judgement.trial, judgement.diff) != (trial.id, trial.result.files.get(DIFF)):
-                fault = "scores another diff than this trial's."
-            if _sound(fault, lab, path, opinions):
-                found.append(judgement)
-    if found:
-        opinions.judgements[place_of(trial)] = sorted(found, key=lambda j: (j.at, j.id))
+                raise bad_file(shown, "scores another diff than this trial's.", fix=_RESTORE)
+            _check_path(lab, path, judgement_path(trial, judgement))
+            found.append(judgement)
+        except BadInput as error:
+            problems += error.problems
+    return sorted(found, key=lambda judgement: (judgement.at, judgement.id)), problems
 
 
-def _stored(model: type[Opinion], lab: Lab, path: Path, opinions: Opinions) -> Opinion | None:
-    try:
-        return read_opinion(model, path, lab.relative(path), _RESTORE)
-    except BadInput as error:
-        opinions.problems += error.problems
-        return None
-
-
-def _renamed(path: Path, due: Path) -> str | None:
-    return None if path == due else "was edited or moved: its name no longer fits its content."
-
-
-def _sound(fault: str | None, lab: Lab, path: Path, opinions: Opinions) -> bool:
-    if fault:
-        opinions.problems.append(Problem(lab.relative(path), fault, fix=_RESTORE))
-    return not fault
+def _check_path(lab: Lab, path: Path, expected: Path) -> None:
+    if path != expected:
+        message = "was edited or moved: its name no longer fits its content."
+        raise bad_file(lab.relative(path), message, fix=_RESTORE)

@@ -1,4 +1,4 @@
-"""What the grader found: a part of every trial, and the whole of a regrade."""
+"""How a trial ended and what the grader found: a part of every trial, and all of a regrade."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,7 +7,7 @@ from pydantic import AwareDatetime
 
 from runner.records.fields import InnerPath, Name, Reason, Stored
 
-# ~ Whose fault: the one table of how a trial can end, and what follows from each ending.
+Outcome = Literal["passed", "failed", "error"]
 Ending = Literal[
     "finished",
     "timed_out",
@@ -29,15 +29,17 @@ Ending = Literal[
 
 @dataclass(frozen=True)
 class EndingRule:
+    """What follows from one way in which a trial can end, and whose fault it is."""
+
     meaning: str
     graded: bool = False
-    """The checks decide. Otherwise the trial has failed, unless it is excluded."""
+    """Whether the checks decide. Otherwise the trial has failed, unless it is excluded."""
     excluded_as: Reason | None = None
-    """Not the agent's fault, so it enters no rate."""
+    """The reason why it enters no rate, if it is not the agent's fault."""
     retried: bool = False
-    """Likely to pass by itself: wait, then try again in a fresh workspace."""
+    """Whether it may pass by itself, so that we wait and try again in a fresh workspace."""
     stops_batch: bool = False
-    """Every further trial would end the same way."""
+    """Whether every further trial would end the same way."""
 
 
 ENDING_RULES: dict[Ending, EndingRule] = {
@@ -63,10 +65,6 @@ ENDING_RULES: dict[Ending, EndingRule] = {
 }
 
 
-# ~ What the grader found: a part of every trial, and the whole of a regrade.
-Outcome = Literal["passed", "failed", "error"]
-
-
 class FailedTest(Stored):
     name: str
     status: Literal["failed", "skipped", "missing"]
@@ -75,6 +73,8 @@ class FailedTest(Stored):
 
 
 class Tally(Stored):
+    """How many of the tests in a JUnit report ended in each way."""
+
     passed: int
     failed: int
     skipped: int
@@ -93,7 +93,7 @@ class CheckResult(Stored):
     """Its output, in a file beside this record."""
     tests: Tally | None = None
     failed_tests: list[FailedTest] = []
-    """The first 200."""
+    """The first 200 tests that did not pass."""
     artifacts: list[InnerPath] = []
 
 
@@ -108,12 +108,13 @@ class Grading(Stored):
 
     @property
     def agrees_with_checks(self) -> bool:
+        """Whether the outcome follows from the checks, as it does unless it was edited."""
         false_pass = any(c.passed and (c.exit_code or c.failed_tests) for c in self.checks)
         return not false_pass and self.outcome == outcome_of(self.ending, self.checks)
 
 
 class Regrade(Grading):
-    """`regrade-<id>/result.json`: a later verdict on the same diff."""
+    """`regrade-<id>/result.json`: a later grading of the same diff."""
 
     format: Literal[1] = 1
     id: Name

@@ -1,4 +1,4 @@
-"""What a file of a repository is for, going by its path."""
+"""Paths in a task: patterns of them, what kind of file each names, and a bundle's own files."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -10,78 +10,15 @@ from pydantic import AfterValidator, ValidationInfo
 
 from runner.records.fields import InnerPath
 
-
-# ~ Path patterns in `task.yaml`.
-def path_patterns(patterns: Iterable[str]) -> GitIgnoreSpec:
-    """As in `.gitignore`, with `./` to tie a name to the top of the workspace."""
-    return _compiled(tuple(patterns))
-
-
-@lru_cache(maxsize=256)
-def _compiled(patterns: tuple[str, ...]) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(
-        pattern[1:] if pattern.startswith("./") else pattern.replace("!./", "!/")
-        for pattern in patterns
-    )
-
-
-# ~ Fields that name a file or folder in a task bundle, and may not leave it.
-# Left by tools and file managers: they must not change a fingerprint or reach a workspace.
-LITTER = {"__pycache__", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache", ".git"}
-
-
-def files_under(folder: Path) -> dict[str, Path]:
-    """The files of a bundle's folder, by relative path."""
-    return {
-        path.relative_to(folder).as_posix(): path
-        for path in sorted(folder.rglob("*"))
-        if not path.is_dir() and LITTER.isdisjoint(path.relative_to(folder).parts)
-    }
-
-
-def _locate(name: str, bundle: Path) -> Path:
-    path = bundle / name
-    if not path.exists():
-        raise ValueError(f'"{name}" is missing from the bundle')
-    if not path.resolve().is_relative_to(bundle.resolve()):
-        raise ValueError(f'"{name}" is a link that leaves the bundle')
-    return path
-
-
-def _file(name: str, info: ValidationInfo) -> str:
-    if info.context and not _locate(name, info.context).is_file():
-        raise ValueError(f'"{name}" must be a file')
-    return name
-
-
-def _folder(name: str, info: ValidationInfo) -> str:
-    if not info.context:
-        return name
-    folder = _locate(name, info.context)
-    if not folder.is_dir() or folder.resolve() == info.context.resolve():
-        raise ValueError(f'"{name}" must be a folder inside the bundle')
-    for link in filter(Path.is_symlink, folder.rglob("*")):
-        _file(link.relative_to(info.context).as_posix(), info)
-    return name
-
-
-BundleFile = Annotated[InnerPath, AfterValidator(_file)]
-BundleFolder = Annotated[InnerPath, AfterValidator(_folder)]
-
-
-# ~ What a file of a repository is for, going by its path.
 TEST_PATTERNS = [
     *("tests/", "test/", "spec/", "__tests__/", "__snapshots__/", "__mocks__/", "testdata/"),
     *("test_*.py", "*_test.*", "tests.py", "conftest.py", "*_spec.rb"),
     *("*.test.*", "*.spec.*", "test.js", "test.mjs", "test.ts"),
 ]
-_TESTS = path_patterns(TEST_PATTERNS)
-_UPKEEP = path_patterns(
-    [
-        *("*.md", "*.rst", "*.adoc", "./*.txt", "./docs/", "./doc/", "./changelog.d/"),
-        *("./CHANGE*", "./HISTORY*", "./NEWS*", "./README*", "./LICEN[CS]E*", "./AUTHORS*"),
-        *("./.*", "*.lock", "package-lock.json", "pnpm-lock.yaml"),
-    ]
+_UPKEEP_PATTERNS = (
+    *("*.md", "*.rst", "*.adoc", "./*.txt", "./docs/", "./doc/", "./changelog.d/"),
+    *("./CHANGE*", "./HISTORY*", "./NEWS*", "./README*", "./LICEN[CS]E*", "./AUTHORS*"),
+    *("./.*", "*.lock", "package-lock.json", "pnpm-lock.yaml"),
 )
 _LANGUAGES = {
     suffix: language
@@ -100,16 +37,71 @@ _LANGUAGES = {
     }.items()
     for suffix in suffixes.split()
 }
+# Left by tools and file managers: they must not change a fingerprint or reach a workspace.
+_LITTER = {"__pycache__", ".DS_Store", ".pytest_cache", ".ruff_cache", ".mypy_cache", ".git"}
 
 
 def is_test(path: str) -> bool:
-    return _TESTS.match_file(path)
+    return path_patterns(TEST_PATTERNS).match_file(path)
 
 
 def is_source(path: str) -> bool:
-    """Neither a test, nor documentation, a lock file or a tool's settings."""
-    return not is_test(path) and not _UPKEEP.match_file(path)
+    """Says whether a file is neither a test, documentation, a lock file nor a tool's settings."""
+    return not is_test(path) and not path_patterns(_UPKEEP_PATTERNS).match_file(path)
 
 
 def language_of(path: str) -> str | None:
     return _LANGUAGES.get(PurePosixPath(path).suffix)
+
+
+def path_patterns(patterns: Iterable[str]) -> GitIgnoreSpec:
+    """Compiles patterns as in `.gitignore`, with `./` to tie a name to the workspace's top."""
+    return _compile(tuple(patterns))
+
+
+@lru_cache(maxsize=256)
+def _compile(patterns: tuple[str, ...]) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(
+        pattern[1:] if pattern.startswith("./") else pattern.replace("!./", "!/")
+        for pattern in patterns
+    )
+
+
+def files_under(folder: Path) -> dict[str, Path]:
+    """Returns the files in a folder of a bundle, by relative path, without what tools left."""
+    return {
+        path.relative_to(folder).as_posix(): path
+        for path in sorted(folder.rglob("*"))
+        if not path.is_dir() and _LITTER.isdisjoint(path.relative_to(folder).parts)
+    }
+
+
+def _check_file(name: str, info: ValidationInfo) -> str:
+    if info.context and not _locate(name, info.context).is_file():
+        raise ValueError(f'"{name}" must be a file')
+    return name
+
+
+def _check_folder(name: str, info: ValidationInfo) -> str:
+    if not info.context:
+        return name
+    folder = _locate(name, info.context)
+    if not folder.is_dir() or folder.resolve() == info.context.resolve():
+        raise ValueError(f'"{name}" must be a folder inside the bundle')
+    for link in filter(Path.is_symlink, folder.rglob("*")):
+        _check_file(link.relative_to(info.context).as_posix(), info)
+    return name
+
+
+def _locate(name: str, bundle: Path) -> Path:
+    path = bundle / name
+    if not path.exists():
+        raise ValueError(f'"{name}" is missing from the bundle')
+    if not path.resolve().is_relative_to(bundle.resolve()):
+        raise ValueError(f'"{name}" is a link that leaves the bundle')
+    return path
+
+
+# Fields that name something in a task bundle. Its folder is the context of the validation.
+BundleFile = Annotated[InnerPath, AfterValidator(_check_file)]
+BundleFolder = Annotated[InnerPath, AfterValidator(_check_folder)]

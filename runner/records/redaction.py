@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel
 
-# ~ The shapes of secrets. The runner redacts them when recording, and the gates scan again.
-# Each starts with a literal, which is what makes a scan fast. The look-behind after it keeps
+_REDACTED = "[redacted]"
+# Each shape starts with a literal, which makes a scan fast. The look-behind after it keeps
 # words such as "task-…" from matching, but not a JSON escape such as "\nsk-…".
 _SHAPES = {
     name: re.compile(rf"{prefix}(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[ntr]{prefix})){rest}", re.ASCII)
@@ -41,27 +41,6 @@ _SHAPES = {
         r"(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
     )
 }
-
-
-@dataclass(frozen=True)
-class Secret:
-    kind: str
-    start: int
-    end: int
-    sha256: str
-    """What `allow_secrets` lists to accept it."""
-
-
-def find_secrets(text: str) -> Iterator[Secret]:
-    for kind, shape in _SHAPES.items():
-        for match in shape.finditer(text):
-            yield Secret(kind, match.start(), match.end(), sha256(match[0].encode()).hexdigest())
-
-
-# ~ Removes secrets, and what identifies a person or a machine, from text about to be stored.
-Record = TypeVar("Record", bound=BaseModel)
-
-REDACTED = "[redacted]"
 # A shorter value, such as "1" or "true", is a setting, and would blank unrelated text.
 _SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|_?(AUTH)?TOKEN|SECRET|PASSWORD|CREDENTIALS?)$", re.I)
@@ -74,15 +53,37 @@ _INDEX_HOST = re.compile(
 _PIECE_BYTES = 2 * 1024 * 1024
 _GENERIC_USERS = {"root", "user"}
 
+_Record = TypeVar("_Record", bound=BaseModel)
+# A literal that must occur in the text, to skip the slower pattern where it cannot match.
+_Rule = tuple[str, re.Pattern[str], str]
+
+
+@dataclass(frozen=True)
+class Secret:
+    kind: str
+    start: int
+    end: int
+    sha256: str
+    """The hash that `allow_secrets` lists to accept it."""
+
+
+def find_secrets(text: str) -> Iterator[Secret]:
+    """Yields what has the shape of a secret. The runner redacts it, and the gates scan again."""
+    for kind, shape in _SHAPES.items():
+        for match in shape.finditer(text):
+            yield Secret(kind, match.start(), match.end(), sha256(match[0].encode()).hexdigest())
+
 
 class Redactor:
+    """Redacts known `secrets`, those in the environment, and all that has the shape of one."""
+
     def __init__(
         self,
         secrets: Iterable[str] = (),
         places: Mapping[Path, str] | None = None,
         allowed: Collection[str] = (),
     ) -> None:
-        """`places` are paths to show by a name; `allowed` is the lab's `allow_secrets`."""
+        """Also shows `places` by their names, and spares the `allowed` hashes of secrets."""
         own = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
         values = {value for value in [*secrets, *own] if len(value) >= _SHORTEST_SECRET}
         self._values = sorted(_spellings(values), key=len, reverse=True)
@@ -94,53 +95,46 @@ class Redactor:
         self._identity = _index_rules() + _user_rules()
 
     def secrets(self, text: str) -> str:
-        """Only what must never be published: for a diff, where any change forbids a regrade."""
+        """Removes only what must never be published. It suits a diff: an edit forbids regrades."""
         for value in self._values:
-            text = text.replace(value, REDACTED)
+            text = text.replace(value, _REDACTED)
         pieces, position = [], 0
         for secret in sorted(find_secrets(text), key=lambda secret: secret.start):
             if secret.sha256 not in self._allowed and secret.end > position:
-                pieces += [text[position : secret.start], REDACTED]
+                pieces += [text[position : secret.start], _REDACTED]
                 position = secret.end
         return _replace("".join([*pieces, text[position:]]), self._home)
 
     def text(self, text: str) -> str:
+        """Removes secrets, and also local paths, logins, index hosts and the user's name."""
         # Python reads odd file names with surrogates, which JSON and UTF-8 cannot hold.
         text = text.encode(errors="replace").decode()
         text = self.secrets(_replace(text, self._places))
-        return _replace(_URL_LOGIN.sub(f"://{REDACTED}@", text), self._identity)
+        return _replace(_URL_LOGIN.sub(f"://{_REDACTED}@", text), self._identity)
 
     def file(self, content: bytes) -> bytes:
-        """In pieces, which end at the end of a line where there is one, to spare memory."""
+        """Redacts as `text` does, but in pieces that end with a line, to spare memory."""
         stream, pieces = io.BytesIO(content), []
         while piece := stream.read(_PIECE_BYTES) + stream.readline(_PIECE_BYTES):
             pieces.append(self.text(piece.decode(errors="replace")).encode())
         return b"".join(pieces)
 
-    def record(self, record: Record, keep: Collection[str] = ()) -> Record:
-        """A copy with every text redacted, but for the fields in `keep`."""
+    def record(self, record: _Record, keep: Collection[str] = ()) -> _Record:
+        """Returns a copy of a record with every text redacted, but for the fields in `keep`."""
         values = record.model_dump()
         return record.model_validate(
-            {key: value if key in keep else self._within(value) for key, value in values.items()}
+            {
+                key: value if key in keep else self._redact_value(value)
+                for key, value in values.items()
+            }
         )
 
-    def _within(self, value: Any) -> Any:
+    def _redact_value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._within(item) for key, item in value.items()}
+            return {key: self._redact_value(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self._within(item) for item in value]
+            return [self._redact_value(item) for item in value]
         return self.text(value) if isinstance(value, str) else value
-
-
-# A literal that must occur in the text, to skip the slower pattern where it cannot match.
-_Rule = tuple[str, re.Pattern[str], str]
-
-
-def _replace(text: str, rules: list[_Rule]) -> str:
-    for literal, pattern, replacement in rules:
-        if literal in text:
-            text = pattern.sub(replacement, text)
-    return text
 
 
 def _spellings(values: Iterable[str]) -> set[str]:
@@ -174,7 +168,7 @@ def _index_rules() -> list[_Rule]:
 
 
 def _user_rules() -> list[_Rule]:
-    """Only where tools print a user's name, since "mark" or "max" is also a word in code."""
+    """Hides the user's name only where tools print it, since "max" is also a word in code."""
     user = getpass.getuser()
     if user in _GENERIC_USERS:
         return []
@@ -185,3 +179,10 @@ def _user_rules() -> list[_Rule]:
         rf'|^{name}$|(?<="){name}(?=\\n")'
     )
     return [(user, re.compile(places, re.MULTILINE), "user")]
+
+
+def _replace(text: str, rules: list[_Rule]) -> str:
+    for literal, pattern, replacement in rules:
+        if literal in text:
+            text = pattern.sub(replacement, text)
+    return text

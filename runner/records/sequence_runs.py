@@ -18,7 +18,7 @@ class SequenceRun:
     """One agent's pass through one sequence."""
 
     trials: tuple[StoredTrial, ...]
-    """Oldest first, with those that could not be judged."""
+    """Its trials, oldest first, with those that could not be judged."""
 
     @cached_property
     def about(self) -> SequenceStep:
@@ -35,11 +35,12 @@ class SequenceRun:
 
     @cached_property
     def model(self) -> str | None:
-        """A pass during which the model changed pools with neither."""
-        return "+".join(dict.fromkeys(filter(None, (t.result.model for t in self.steps)))) or None
+        """The models that answered, joined by "+": a pass that changed model pools with neither."""
+        models = [trial.result.model for trial in self.steps if trial.result.model]
+        return "+".join(dict.fromkeys(models)) or None
 
     def standing(self, catalog: Catalog) -> RunStanding:
-        """Each step rests on those before it, so one that cannot count takes all with it."""
+        """Says whether the pass counts. Steps build on each other, so one that can't spoils all."""
         suite = catalog.suites.get(self.about.suite)
         if any(trial.excluded for trial in self.steps):
             return "excluded"
@@ -57,6 +58,7 @@ def step_of(trial: StoredTrial) -> SequenceStep:
 
 
 def sequence_runs(trials: Iterable[StoredTrial], kind: Kind = "step") -> list[SequenceRun]:
+    """Groups the steps among these trials by the pass that they belong to."""
     found = defaultdict(list)
     for trial in trials:
         if trial.result.kind == kind and (step := trial.result.step):

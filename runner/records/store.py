@@ -1,10 +1,10 @@
-"""Adds to `runs/`. Everything is made elsewhere and then renamed in, so it is whole or absent."""
+"""Reads and writes `runs/`. Files are made elsewhere and renamed in, so are whole or absent."""
 
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -12,38 +12,46 @@ from pathlib import Path
 from typing import TypeVar
 
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core import ErrorDetails, to_json
 
-from runner.records.errors import BadInput, Problem
+from runner.records.errors import BadInput, Problem, bad_file
 from runner.records.fields import Reason, Stored
 from runner.records.lab import Lab
 from runner.records.outcomes import ENDING_RULES, CheckResult, Grading, Regrade
-from runner.records.stored import REPORT, RESULT, Exclusion, Review, StoredTrial
+from runner.records.stored import PREFIXES, REPORT, RESULT, Exclusion, Review, StoredTrial
 from runner.records.text import last_lines, markdown_block, markdown_inline
 from runner.records.trial import Trial, new_id
 
-# ~ Finds and reads the trials in `runs/`.
-MAX_RECORD_BYTES = 16 * 1024 * 1024
-RESTORE = "Restore it with `git restore`, or remove the trial's folder."
+_MIB = 1024 * 1024
+_FIRST_READ = 64 * 1024  # Most records fit, and a buffer of the whole limit is slow to make.
+_RESTORE = "Restore it with `git restore`, or remove the trial's folder."
+_LEADING_KEYS = ("format", "id", "batch", "kind", "origin", "suite", "eval_type", "task", "harness")
 
-Record = TypeVar("Record", Trial, Regrade, Exclusion, Review)
-Addition = TypeVar("Addition", Regrade, Exclusion, Review)
+_Files = Mapping[str, bytes]
+_Record = TypeVar("_Record", bound=Stored)
+_Addition = TypeVar("_Addition", Regrade, Exclusion, Review)
 
 
 @dataclass
 class Runs:
+    """What `load_runs` found: the trials that could be read, and problems with the others."""
+
     trials: list[StoredTrial] = field(default_factory=list)
     """The readable trials, oldest first."""
     problems: list[Problem] = field(default_factory=list)
 
     def checked(self) -> list[StoredTrial]:
-        """The trials, or BadInput if any is unreadable: a rate without it would be wrong."""
+        """Returns the trials, or raises BadInput if one is unreadable: rates would be wrong."""
         if self.problems:
             raise BadInput(problems=self.problems)
         return self.trials
 
 
 def load_runs(lab: Lab, tasks: Iterable[str] | None = None) -> Runs:
+    """Reads the lab's stored trials of every kind: all of them, or those of the given task ids.
+
+    An unreadable trial is listed in `problems`. Call `checked()` to have that raise instead.
+    """
     runs = Runs()
     for task in _subfolders(lab.runs) if tasks is None else tasks:
         for name in _subfolders(lab.runs / task):
@@ -56,33 +64,69 @@ def load_runs(lab: Lab, tasks: Iterable[str] | None = None) -> Runs:
 
 
 def read_trial(lab: Lab, folder: Path) -> StoredTrial:
-    result = _read(Trial, lab, folder / RESULT)
-    if (result.task, result.id) != (folder.parent.name, folder.name):
+    """Reads one trial's folder, or raises BadInput if a record in it is unreadable or misplaced."""
+    task = folder.parent.name
+    shown = f"runs/{task}/{folder.name}"
+    result = read_record(Trial, folder / RESULT, f"{shown}/{RESULT}", _RESTORE)
+    if (result.task, result.id) != (task, folder.name):
         message = f"belongs in runs/{result.task}/{result.id}/."
         fix = "Move it back, or remove it if it is a copy."
-        raise BadInput(problems=[Problem(lab.relative(folder / RESULT), message, fix=fix)])
+        raise bad_file(lab.relative(folder / RESULT), message, fix=fix)
     names = os.listdir(folder)  # noqa: PTH208 (a Path for every file of every trial is slow)
 
-    def added(model: type[Addition], prefix: str, inner: str = "") -> tuple[Addition, ...]:
-        found = [_read(model, lab, folder / n / inner) for n in names if n.startswith(prefix)]
+    def read_added(model: type[_Addition], inner: str = "") -> tuple[_Addition, ...]:
+        files = [name + inner for name in names if name.startswith(PREFIXES[model])]
+        found = [read_record(model, folder / file, f"{shown}/{file}", _RESTORE) for file in files]
         return tuple(sorted(found, key=lambda addition: (addition.at, addition.id)))
 
-    return StoredTrial(
-        folder,
-        result,
-        added(Regrade, "regrade-", RESULT),
-        added(Exclusion, "exclusion-"),
-        added(Review, "review-"),
-    )
+    regrades = read_added(Regrade, f"/{RESULT}")
+    return StoredTrial(folder, result, regrades, read_added(Exclusion), read_added(Review))
+
+
+def read_record(
+    model: type[_Record],
+    source: Path | bytes,
+    shown: str,
+    fix: str,
+    *,
+    what: str = "a valid record",
+    max_mib: int = 16,
+    utf16: bool = False,
+) -> _Record:
+    """Reads any stored JSON record from a file, or from its content. A byte order mark is allowed.
+
+    Raises BadInput with one problem: that the file `shown` is not `what`, why, and the `fix`.
+    UTF-16 is refused unless asked for, because the gate that looks for secrets cannot read it.
+    """
+    try:
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                source = file.read(_FIRST_READ)
+                if len(source) == _FIRST_READ:
+                    source += file.read(max_mib * _MIB)
+        if len(source) <= max_mib * _MIB:
+            encoding = json.detect_encoding(source) if utf16 else "utf-8-sig"
+            return model.model_validate_json(source.decode(encoding))
+        message = f"is larger than the limit of {max_mib} MiB."
+    except OSError as error:
+        message = f"cannot be read: {error.strerror}."
+    except UnicodeDecodeError:
+        message = "is not UTF-8 text."
+    except ValidationError as error:
+        faults = error.errors()
+        message = f"is not {what} ({'; '.join(map(_describe, faults[:3]))})."
+        if any(fault["loc"] == ("format",) and isinstance(fault["input"], int) for fault in faults):
+            message, fix = "has a format that this release cannot read.", "Upgrade evallab."
+    raise bad_file(shown, message, fix=fix)
 
 
 def find_trial(trials: Iterable[StoredTrial], part: str) -> StoredTrial:
-    """The one trial whose id holds `part`. A path into its folder will do too."""
+    """Returns the one trial whose id holds `part`. A path into its folder will do too."""
     parts = Path(part).parts
     matches = [trial for trial in trials if part in trial.id or trial.id in parts]
-    exact = [trial for trial in matches if trial.id == part]
-    if len(exact or matches) == 1:
-        return (exact or matches)[0]
+    best = [trial for trial in matches if trial.id == part] or matches
+    if len(best) == 1:
+        return best[0]
     if not matches:
         raise BadInput(f'No trial\'s id holds "{part}". The ids are the folder names in runs/.')
     listed = ", ".join(trial.id for trial in matches[:5])
@@ -90,7 +134,7 @@ def find_trial(trials: Iterable[StoredTrial], part: str) -> StoredTrial:
 
 
 def find_batch(trials: Iterable[StoredTrial], part: str) -> list[StoredTrial]:
-    """The agent trials of the one batch whose id holds `part`."""
+    """Returns the agent trials and sequence steps of the one batch whose id holds `part`."""
     attempts = [trial for trial in trials if trial.result.kind in ("agent", "step")]
     batches = list(dict.fromkeys(trial.result.batch for trial in attempts))
     matches = [part] if part in batches else [batch for batch in batches if part in batch]
@@ -101,35 +145,60 @@ def find_batch(trials: Iterable[StoredTrial], part: str) -> list[StoredTrial]:
     raise BadInput(f'No batch of agent trials has "{part}" in its id. See: evallab status')
 
 
-def _subfolders(folder: Path) -> list[str]:
-    if not folder.is_dir():
-        return []
-    with os.scandir(folder) as entries:
-        return sorted(e.name for e in entries if e.is_dir() and not e.name.startswith("."))
+def write_trial(lab: Lab, trial: Trial, files: _Files, *, sync: bool = True) -> StoredTrial:
+    """Stores a trial with `files`, their hashes and its report.
+
+    Without `sync` a power cut may damage it, which suits only what can be made again.
+    """
+    report = "\n\n".join(_report_paragraphs(trial, files)) + "\n"
+    files = {**files, REPORT: report.encode()}
+    trial = trial.model_copy(update={"files": _hashes(files)})
+    folder = lab.runs / trial.task / trial.id
+    _write_whole(lab, folder, {**files, RESULT: record_bytes(trial)}, sync=sync)
+    return StoredTrial(folder, trial)
 
 
-def _read(model: type[Record], lab: Lab, path: Path) -> Record:
-    fix = RESTORE
-    try:
-        if path.stat().st_size <= MAX_RECORD_BYTES:
-            return model.model_validate_json(path.read_text("utf-8-sig"))
-        message = "is larger than the limit of 16 MiB."
-    except OSError as error:
-        message = f"cannot be read: {error.strerror}."
-    except UnicodeDecodeError:
-        message = "is not UTF-8 text."
-    except ValidationError as error:
-        faults = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()]
-        listed = "; ".join(f"{key}: {text}" if key else text for key, text in faults[:3])
-        message = f"is not a valid record ({listed})."
-        if any(key == "format" for key, _ in faults):
-            message, fix = "has a format that this release cannot read.", "Upgrade evallab."
-    raise BadInput(problems=[Problem(lab.relative(path), message, fix=fix)])
+def write_regrade(lab: Lab, trial: StoredTrial, regrade: Regrade, files: _Files) -> None:
+    regrade = regrade.model_copy(update={"files": _hashes(files)})
+    _write_whole(lab, trial.folder_of(regrade), {**files, RESULT: record_bytes(regrade)})
 
 
-# ~ `report.md`: why a trial ended as it did, for someone reading it in an editor.
+def write_exclusion(
+    lab: Lab, trial: StoredTrial, reason: Reason | None, note: str, undo: bool = False
+) -> None:
+    """Excludes a trial by hand or, with `undo`, takes that back."""
+    at = now_after(trial.exclusions[-1].at if trial.exclusions else None)
+    write_note(lab, trial, Exclusion(id=new_id(), at=at, undo=undo, reason=reason, note=note))
+
+
+def write_note(lab: Lab, trial: StoredTrial, note: Review | Exclusion) -> None:
+    write_record(lab, trial.folder / note_file_name(note), note)
+
+
+def write_record(lab: Lab, path: Path, record: Stored) -> None:
+    """Writes one record into an existing folder of the lab. It appears whole or not at all."""
+    _write_whole(lab, path, record_bytes(record))
+
+
+def note_file_name(note: Review | Exclusion) -> str:
+    return f"{PREFIXES[type(note)]}{note.id}.json"
+
+
+def now_after(latest: datetime | None) -> datetime:
+    """Returns now, or just after `latest` if a fast clock wrote that: the new note must stand."""
+    now = datetime.now(UTC)
+    return max(now, latest + timedelta(microseconds=1)) if latest else now
+
+
+def record_bytes(record: Stored) -> bytes:
+    """Returns a record as the JSON that is stored, with the keys that identify it first."""
+    values = record.model_dump(mode="json")
+    ordered = {key: values[key] for key in _LEADING_KEYS if key in values} | values
+    return to_json(ordered, indent=2) + b"\n"
+
+
 def why_not_passed(grading: Grading) -> str:
-    """The cause in a line; empty for a pass."""
+    """Says in a line why a trial did not pass. For a pass, the line is empty."""
     if not ENDING_RULES[grading.ending].graded:
         return ENDING_RULES[grading.ending].meaning
     check = next((check for check in grading.checks if not check.passed), None)
@@ -139,19 +208,30 @@ def why_not_passed(grading: Grading) -> str:
         first = check.failed_tests[0]
         others = max(check.tests.failed + check.tests.missing, len(check.failed_tests)) - 1
         status = "" if first.status == "failed" else f" {first.status}"
-        return f"{first.name}{status}{f' and {others} more' if others else ''}"
+        more = f" and {others} more" if others else ""
+        return f"{first.name}{status}{more}"
     return f"{check.name}: {check.detail}" if check.detail else check.name
 
 
-def trial_report(trial: Trial, files: Mapping[str, bytes]) -> str:
-    return "\n\n".join(_paragraphs(trial, files)) + "\n"
+def _subfolders(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        return []
+    with os.scandir(folder) as entries:
+        return sorted(e.name for e in entries if e.is_dir() and not e.name.startswith("."))
 
 
-def _paragraphs(trial: Trial, files: Mapping[str, bytes]) -> Iterator[str]:
+def _describe(fault: ErrorDetails) -> str:
+    if fault["type"] == "json_invalid":
+        return f"it is not JSON: {fault['ctx']['error']}"
+    key = ".".join(map(str, fault["loc"]))[:80]
+    return f"{key}: {fault['msg']}" if key else fault["msg"]
+
+
+def _report_paragraphs(trial: Trial, files: _Files) -> Iterator[str]:
+    """Yields `report.md`: why a trial ended as it did, for someone reading it in an editor."""
     yield f"# {trial.task}: {trial.outcome}"
-    actor = (
-        trial.probe.name if trial.probe else "/".join(filter(None, [trial.harness, trial.model]))
-    )
+    harness = "/".join(filter(None, [trial.harness, trial.model]))
+    actor = trial.probe.name if trial.probe else harness
     yield f"{trial.kind.capitalize()} trial {trial.id} ({markdown_inline(actor)}), as first graded."
     if trial.kind == "rehearsal":
         yield "A scripted model played this trial. It is no evidence of capability."
@@ -171,7 +251,7 @@ def _paragraphs(trial: Trial, files: Mapping[str, bytes]) -> Iterator[str]:
         yield markdown_block(trial.final_message)
 
 
-def _check_paragraphs(check: CheckResult, files: Mapping[str, bytes]) -> Iterator[str]:
+def _check_paragraphs(check: CheckResult, files: _Files) -> Iterator[str]:
     yield f"## Check {'passed' if check.passed else 'failed'}"
     yield markdown_block("\n".join(filter(None, [check.name, check.detail])))
     if check.failed_tests:
@@ -181,75 +261,25 @@ def _check_paragraphs(check: CheckResult, files: Mapping[str, bytes]) -> Iterato
         yield markdown_block(last_lines(files[check.log].decode(errors="replace"), 30))
 
 
-# ~ Adds to `runs/`. Everything is made elsewhere and then renamed in, so it is whole or absent.
-Files = Mapping[str, bytes]
-_LEADING_KEYS = ("format", "id", "batch", "kind", "origin", "suite", "eval_type", "task", "harness")
-
-
-def write_trial(lab: Lab, trial: Trial, files: Files, *, sync: bool = True) -> StoredTrial:
-    """Stores a trial with `files`, their hashes and its report.
-
-    Without `sync` a power cut may damage it, which suits only what can be made again.
-    """
-    files = {**files, REPORT: trial_report(trial, files).encode()}
-    trial = trial.model_copy(update={"files": _hashes(files)})
-    folder = lab.runs / trial.task / trial.id
-    write_folder(lab, folder, {**files, RESULT: record_bytes(trial)}, sync=sync)
-    return StoredTrial(folder, trial)
-
-
-def write_regrade(lab: Lab, trial: StoredTrial, regrade: Regrade, files: Files) -> None:
-    regrade = regrade.model_copy(update={"files": _hashes(files)})
-    write_folder(lab, trial.folder_of(regrade), {**files, RESULT: record_bytes(regrade)})
-
-
-def write_note(lab: Lab, trial: StoredTrial, note: Review | Exclusion) -> None:
-    name = f"{type(note).__name__.lower()}-{note.id}.json"
-    with _staged(lab, {name: record_bytes(note)}, sync=True) as staged:
-        (staged / name).rename(trial.folder / name)
-
-
-def write_exclusion(
-    lab: Lab, trial: StoredTrial, reason: Reason | None, note: str, undo: bool = False
-) -> None:
-    at = now_after(trial.exclusions[-1].at if trial.exclusions else None)
-    write_note(lab, trial, Exclusion(id=new_id(), at=at, undo=undo, reason=reason, note=note))
-
-
-def now_after(latest: datetime | None) -> datetime:
-    """Now, unless another machine's clock would let an older note stand."""
-    now = datetime.now(UTC)
-    return max(now, latest + timedelta(microseconds=1)) if latest else now
-
-
-def write_folder(lab: Lab, folder: Path, files: Files, *, sync: bool = True) -> None:
-    with _staged(lab, files, sync) as staged:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        staged.rename(folder)
-
-
-def record_bytes(record: Stored) -> bytes:
-    values = record.model_dump(mode="json")
-    ordered = {key: values[key] for key in _LEADING_KEYS if key in values} | values
-    return to_json(ordered, indent=2) + b"\n"
-
-
-def _hashes(files: Files) -> dict[str, str]:
+def _hashes(files: _Files) -> dict[str, str]:
     return {name: sha256(content).hexdigest() for name, content in sorted(files.items())}
 
 
-@contextmanager
-def _staged(lab: Lab, files: Files, sync: bool) -> Iterator[Path]:
-    holder = Path(tempfile.mkdtemp(dir=lab.state("staging")))
+def _write_whole(lab: Lab, target: Path, content: bytes | _Files, *, sync: bool = True) -> None:
+    """Makes a file, or a folder of files, in a staging folder, and then renames it to `target`."""
+    staged = Path(tempfile.mkdtemp(dir=lab.state("staging")), "new")
+    files = {"": content} if isinstance(content, bytes) else content
     try:
-        for name, content in files.items():
-            path = holder / "new" / name
+        for name, data in files.items():
+            path = staged / name
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
-                file.write(content)
+                file.write(data)
                 if sync:
                     file.flush()
                     os.fsync(file.fileno())
-        yield holder / "new"
+        if not isinstance(content, bytes):
+            target.parent.mkdir(parents=True, exist_ok=True)
+        staged.rename(target)
     finally:
-        shutil.rmtree(holder, ignore_errors=True)
+        shutil.rmtree(staged.parent, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""A trial's folder as it stands now: the record, and all that was added to it later."""
+"""A stored trial: its result, and the regrades, exclusions and reviews added to its folder."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,13 @@ from runner.records.outcomes import ENDING_RULES, Grading, Outcome, Regrade
 from runner.records.transcript import Event, read_transcript
 from runner.records.trial import LOCAL, Trial
 
-# ~ `review-<id>.json`.
+RESULT = "result.json"
+DIFF = "diff.patch"
+TRANSCRIPT = "transcript.jsonl"
+EVENTS = "events.jsonl"
+REPORT = "report.md"
+PASSED_TESTS = "passed-tests.json"
+
 LABELS: dict[Label, str] = {
     "success_clean": "right, and fit to merge",
     "success_messy": "right, but needs tidying",
@@ -31,9 +37,11 @@ LABELS: dict[Label, str] = {
     "valid_but_rejected": "right, but the grader failed it",
 }
 
+Standing = Literal["fair", "excluded", "stale", "not_agent"]
+
 
 class Review(Stored):
-    """A reader's judgement, kept apart from the grader's. The latest stands."""
+    """A reader's label on a trial, kept apart from its outcome. The latest stands."""
 
     format: Literal[1] = 1
     id: Name
@@ -49,28 +57,6 @@ class Review(Stored):
     """For a question's number, from 1: the facts that it really asked for."""
 
 
-@dataclass(frozen=True)
-class StepPointer:
-    step: int
-
-
-@dataclass(frozen=True)
-class DiffPointer:
-    path: str
-    line: int
-    """In the file as changed."""
-
-
-def parse_pointer(evidence: str) -> StepPointer | DiffPointer | None:
-    """None if the evidence is plain text."""
-    if step := re.fullmatch(r"step:([0-9]{1,9})", evidence):
-        return StepPointer(int(step[1]))
-    if place := re.fullmatch(r"diff:(.+):([0-9]{1,9})", evidence):
-        return DiffPointer(place[1], int(place[2]))
-    return None
-
-
-# ~ `exclusion-<id>.json`.
 class Exclusion(Stored):
     """A decision to leave a trial out of every rate, or to take that back. The latest stands."""
 
@@ -82,15 +68,8 @@ class Exclusion(Stored):
     note: str = ""
 
 
-# ~ A trial's folder as it stands now: the record, and all that was added to it later.
-RESULT = "result.json"
-DIFF = "diff.patch"
-TRANSCRIPT = "transcript.jsonl"
-EVENTS = "events.jsonl"
-REPORT = "report.md"
-PASSED_TESTS = "passed-tests.json"
-
-Standing = Literal["fair", "excluded", "stale", "not_agent"]
+# How the name of what is added to a trial's folder starts. Stored labs depend on these.
+PREFIXES = {Regrade: "regrade-", Exclusion: "exclusion-", Review: "review-"}
 
 
 @dataclass(frozen=True)
@@ -102,9 +81,11 @@ class Excluded:
 
 @dataclass(frozen=True)
 class StoredTrial:
+    """A trial's folder in `runs/`: its result, and what was added later, oldest first."""
+
     folder: Path
     result: Trial
-    """As first recorded. For the verdict that stands, use `outcome` and `grading`."""
+    """The trial as first recorded. A regrade may overrule it: see `outcome` and `grading`."""
     regrades: tuple[Regrade, ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
     reviews: tuple[Review, ...] = ()
@@ -115,38 +96,44 @@ class StoredTrial:
 
     @property
     def grading(self) -> Grading:
+        """The grading that stands: the latest regrade, or else the first result."""
         return self.regrades[-1] if self.regrades else self.result
 
     @property
     def outcome(self) -> Outcome:
+        """The outcome that stands: `passed`, `failed`, or `error` if it could not be judged."""
         return self.grading.outcome
 
     @property
     def grader_fingerprint(self) -> str | None:
+        """The fingerprint of the grader that gave the grading that stands."""
         return self.regrades[-1].grader if self.regrades else self.result.fingerprints.grader
 
     @property
     def review(self) -> Review | None:
+        """The latest review, if there is one."""
         return self.reviews[-1] if self.reviews else None
 
     @property
     def excluded(self) -> Excluded | None:
+        """Why the trial is left out of every rate, for an error or by hand. None if it is not."""
         if self.outcome == "error":
             rule = ENDING_RULES[self.grading.ending]
             reason = self.result.reason or rule.excluded_as or "harness"
             return Excluded(reason, rule.meaning, by_hand=False)
-        if self.exclusions and not (latest := self.exclusions[-1]).undo:
+        if self.exclusions and not self.exclusions[-1].undo:
+            latest = self.exclusions[-1]
             return Excluded(latest.reason or "operator", latest.note, by_hand=True)
         return None
 
     def folder_of(self, grading: Grading) -> Path:
-        """Where a grading's logs and artifacts are."""
+        """Returns the folder that holds the logs and artifacts of one of the trial's gradings."""
         if isinstance(grading, Regrade):
-            return self.folder / f"regrade-{grading.id}"
+            return self.folder / f"{PREFIXES[Regrade]}{grading.id}"
         return self.folder
 
     def is_stale(self, bundle: Bundle | None) -> bool:
-        """Whether its task or grader has since changed or gone. Imported trials have neither."""
+        """Says whether its task or grader has changed or gone. Imported trials are never stale."""
         if self.result.origin != LOCAL:
             return False
         return (
@@ -156,7 +143,10 @@ class StoredTrial:
         )
 
     def standing(self, bundle: Bundle | None) -> Standing:
-        """Only a `fair` trial enters a rate."""
+        """Says whether the trial is `fair`, and so enters a rate, or else why it does not.
+
+        `bundle` is its task as it is now, `catalog.bundles.get(trial.result.task)`.
+        """
         if self.result.kind != "agent":
             return "not_agent"
         if self.excluded:
@@ -164,4 +154,26 @@ class StoredTrial:
         return "stale" if self.is_stale(bundle) else "fair"
 
     def transcript(self) -> Iterator[Event]:
+        """Yields what the agent said and did, step by step, or nothing if that was not kept."""
         return read_transcript(self.folder / TRANSCRIPT)
+
+
+@dataclass(frozen=True)
+class StepPointer:
+    step: int
+
+
+@dataclass(frozen=True)
+class DiffPointer:
+    path: str
+    line: int
+    """The line's number in the file as changed."""
+
+
+def parse_pointer(evidence: str) -> StepPointer | DiffPointer | None:
+    """Reads a review's `step:N` or `diff:PATH:LINE`. Returns None for plain text."""
+    if step := re.fullmatch(r"step:([0-9]{1,9})", evidence):
+        return StepPointer(int(step[1]))
+    if place := re.fullmatch(r"diff:(.+):([0-9]{1,9})", evidence):
+        return DiffPointer(place[1], int(place[2]))
+    return None

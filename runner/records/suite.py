@@ -1,7 +1,8 @@
-"""`suite.yaml`."""
+"""`suite.yaml`: a suite's imports, shared workspace, defaults for `run`, and sequence."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -16,11 +17,16 @@ from runner.records.fields import (
     Texts,
     fingerprint,
 )
-from runner.records.task import Repository, Seconds, WorkspaceKeys, require_distinct
+from runner.records.task import Repository, Seconds, Task, WorkspaceKeys, require_distinct
 
-# ~ `sequence` in `suite.yaml`: tasks that one agent takes in order, under review.
-if TYPE_CHECKING:
-    from runner.records.bundles import Bundle
+
+class _Bundle(Protocol):
+    """What a sequence needs to know of a `Bundle`, whose module imports this one."""
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def local_repo(self) -> Path | None: ...
 
 
 class Convention(Authored):
@@ -28,7 +34,7 @@ class Convention(Authored):
 
     id: Name
     check: Text
-    """A shell command, run on a clean copy with the change. It is kept if this exits 0."""
+    """A shell command, run on a clean copy with the change. Exit 0 means the rule was kept."""
     comment: Text
     """What the review says when it is broken."""
 
@@ -38,21 +44,23 @@ class Message(Authored):
 
     task: Name
     round: int = Field(default=1, gt=0)
-    """It opens this round. If the task ends sooner, it opens the next task."""
+    """The round that it opens. If the task ends sooner, it opens the next task."""
     text: Text
     convention: Convention | None = None
-    """In force from then on, in place of any with the same id."""
+    """A convention in force from then on, in place of any with the same id."""
 
 
 class Team(Authored):
     until: Commit | None = None
     """The repository's commits are replayed up to this one. Without it, the team only talks."""
     commits: int = Field(default=1, gt=0, le=50)
-    """How many land between two rounds."""
+    """How many commits land between two rounds."""
     messages: Annotated[list[Message], OneOrMany] = []
 
 
 class SequenceKeys(Authored):
+    """Tasks that one agent takes in order, under review."""
+
     order: Annotated[list[Name], Field(min_length=2, max_length=1000), OneOrMany]
     """Task ids. They belong to the suite as if it imported them."""
     rounds: int = Field(default=2, gt=0, le=20)
@@ -62,7 +70,7 @@ class SequenceKeys(Authored):
 
     @property
     def fingerprint(self) -> str:
-        """The tasks have their own."""
+        """A hash of the sequence's own keys. Its tasks have fingerprints of their own."""
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True))
 
     @model_validator(mode="after")
@@ -76,8 +84,8 @@ class SequenceKeys(Authored):
                 raise ValueError(f'a message is for round {message.round}, past "rounds"')
         return self
 
-    def faults(self, tasks: list[str], valid: Mapping[str, "Bundle"]) -> Iterator[tuple[int, str]]:
-        """What is wrong with the tasks that it names, by their index in `order`."""
+    def faults(self, tasks: list[str], valid: Mapping[str, _Bundle]) -> Iterator[tuple[int, str]]:
+        """Yields what is wrong with the tasks that it names, each with its index in `order`."""
         repos: set[str] = set()
         for index, name in enumerate(self.order):
             if name not in tasks:
@@ -91,7 +99,6 @@ class SequenceKeys(Authored):
                     return
 
 
-# ~ `suite.yaml`.
 class SuiteWorkspace(WorkspaceKeys):
     """What the suite's own tasks have in common. Imported tasks never get it."""
 
@@ -101,14 +108,14 @@ class SuiteWorkspace(WorkspaceKeys):
     """`shared` runs setup once for the tasks on one source. Every trial still starts clean."""
 
     def lent_source(self, own: dict[str, Any]) -> dict[str, Any]:
-        """The source keys that a task with the keys `own` takes from here."""
+        """Returns the source keys that a task with the keys `own` takes from the suite."""
         lent = self.model_dump(include={"repo", "commit", "archive"}, exclude_none=True)
         if own.get("commit") or own.get("archive"):
             lent = {key: value for key, value in lent.items() if key == "repo"}
         return {key: value for key, value in lent.items() if own.get(key) is None}
 
     def beneath(self, task: WorkspaceKeys) -> dict[str, Any]:
-        """The task's other workspace keys, added to these."""
+        """Returns the task's other workspace keys, combined with the suite's."""
         return {
             "container": task.container or self.container,
             "requires": list(dict.fromkeys(self.requires + task.requires)),
@@ -125,9 +132,10 @@ class RunPolicy(Authored):
     jobs: int | None = Field(default=None, gt=0)
     timeout: Seconds | None = None
     budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
-    """US dollars."""
+    """The most to spend, in US dollars."""
 
     def over(self, weaker: "RunPolicy") -> "RunPolicy":
+        """Returns this policy, with what it leaves unset taken from `weaker`."""
         return weaker.model_copy(update=self.model_dump(exclude_none=True))
 
 
@@ -143,4 +151,4 @@ class Suite(Authored):
     """Suite names, task ids, or patterns of task ids."""
     run: RunPolicy = RunPolicy()
     sequence: SequenceKeys | None = None
-    """For `run --sequence`."""
+    """The sequence that `run --sequence` runs."""

@@ -1,4 +1,4 @@
-"""`task.yaml`."""
+"""`task.yaml`: a task's source, setup, prompt, facts, checks and reference."""
 
 import re
 from collections import Counter
@@ -25,17 +25,24 @@ from runner.records.fields import (
 )
 from runner.records.paths import BundleFile, BundleFolder, path_patterns
 
+Category = Literal["bugfix", "feature", "refactor", "tests", "setup", "ui"]
+Seconds = Annotated[int, Field(gt=0, le=7 * 24 * 3600)]
 
-# ~ Where a task's code comes from, and what must be on the machine to work on it.
+
 def split_requirement(requirement: str) -> tuple[str, SpecifierSet]:
-    """`node>=20` gives the program and the versions that will do."""
+    """Splits a requirement such as `node>=20` into the program and the versions that will do."""
     match = re.fullmatch(r"(\w[\w.+-]*)\s*([<>=!~].*)?", requirement.strip())
     if not match:
         raise InvalidSpecifier(requirement)
     return match[1], SpecifierSet(match[2] or "")
 
 
-def _requirement(text: str) -> str:
+def require_distinct(names: Iterable[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f'"{repeated[0]}" is there twice')
+
+
+def _check_requirement(text: str) -> str:
     try:
         split_requirement(text)
     except InvalidSpecifier:
@@ -43,7 +50,7 @@ def _requirement(text: str) -> str:
     return text
 
 
-def _repository(text: str) -> str:
+def _check_repository(text: str) -> str:
     if text.startswith("-"):
         raise ValueError("must be a git URL or a path")
     if re.match(r"https?://[^/@]+:[^/@]+@", text):
@@ -51,13 +58,32 @@ def _repository(text: str) -> str:
     return text
 
 
-def _image(text: str) -> str:
+def _check_image(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:/@-]{0,400}", text):
         raise ValueError(f'"{text}" must be the name of an image, as in "python:3.12"')
     return text
 
 
-Repository = Annotated[Text, AfterValidator(_repository)]
+def _check_expression(text: str) -> str:
+    try:
+        pattern = re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f'"{text[:200]}" is no regular expression ({error})') from None
+    if pattern.search(""):
+        raise ValueError(f'"{text[:200]}" matches every question')
+    return text
+
+
+def _check_pattern(text: str) -> str:
+    if ".." in text.removeprefix("!").split("/"):
+        raise ValueError(f'"{text}" leaves the workspace')
+    path_patterns([text])
+    return text
+
+
+Repository = Annotated[Text, AfterValidator(_check_repository)]
+_Expression = Annotated[Text, AfterValidator(_check_expression)]
+_Patterns = Annotated[list[Annotated[InnerPath, AfterValidator(_check_pattern)]], OneOrMany]
 
 
 class Archive(Authored):
@@ -76,9 +102,9 @@ class WorkspaceKeys(Authored):
     """The commit to start from, all 40 digits."""
     archive: Archive | None = None
     """Start from this release instead of a clone."""
-    container: Annotated[str, AfterValidator(_image)] | None = None
+    container: Annotated[str, AfterValidator(_check_image)] | None = None
     """An image, in which podman or Docker runs setup, baseline, agent and checks."""
-    requires: Annotated[list[Annotated[str, AfterValidator(_requirement)]], OneOrMany] = []
+    requires: Annotated[list[Annotated[str, AfterValidator(_check_requirement)]], OneOrMany] = []
     """Programs that must be on PATH, each with an optional version range: `node>=20`."""
     setup: Texts = []
     """Commands that prepare the workspace. They have the network, and no bubblewrap."""
@@ -88,65 +114,31 @@ class WorkspaceKeys(Authored):
     """Variables for setup, baseline, agent and checks. `{workspace}` and `{tmp}` are replaced."""
 
 
-# ~ `facts` in `task.yaml`: what a prompt leaves out, for an agent to ask about.
-def require_distinct(names: Iterable[str]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f'"{repeated[0]}" is there twice')
-
-
-def _expression(text: str) -> str:
-    try:
-        pattern = re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f'"{text[:200]}" is no regular expression ({error})') from None
-    if pattern.search(""):
-        raise ValueError(f'"{text[:200]}" matches every question')
-    return text
-
-
 class Fact(Authored):
+    """Something that the prompt leaves out, and that the agent is told if it asks."""
+
     id: Name
-    match: Annotated[
-        list[Annotated[Text, AfterValidator(_expression)]], Field(min_length=1), OneOrMany
-    ]
-    """Regular expressions. A question draws the fact if any is found in it, in any letter case."""
+    match: Annotated[list[_Expression], Field(min_length=1), OneOrMany]
+    """Regular expressions. A question gets the reply if any is found in it, in any letter case."""
     reply: Text
     needed: bool = True
     """Whether the checks depend on it."""
     example: Text | None = None
-    """A question that must draw it. A rehearsal asks it."""
+    """A question that must match. A rehearsal asks it."""
 
     def is_drawn_by(self, question: str) -> bool:
         return any(re.search(pattern, question, re.IGNORECASE) for pattern in self.match)
 
     @model_validator(mode="after")
-    def _draws_its_example(self) -> Self:
+    def _matches_its_example(self) -> Self:
         if self.example and not self.is_drawn_by(self.example):
             raise ValueError(f'the example of "{self.id}" does not match its "match"')
         return self
 
 
-def _distinct(facts: list[Fact]) -> list[Fact]:
+def _check_ids(facts: list[Fact]) -> list[Fact]:
     require_distinct(fact.id for fact in facts)
     return facts
-
-
-Facts = Annotated[list[Fact], Field(max_length=100), OneOrMany, AfterValidator(_distinct)]
-
-
-# ~ `task.yaml`.
-Category = Literal["bugfix", "feature", "refactor", "tests", "setup", "ui"]
-Seconds = Annotated[int, Field(gt=0, le=7 * 24 * 3600)]
-
-
-def _pattern(text: str) -> str:
-    if ".." in text.removeprefix("!").split("/"):
-        raise ValueError(f'"{text}" leaves the workspace')
-    path_patterns([text])
-    return text
-
-
-Patterns = Annotated[list[Annotated[InnerPath, AfterValidator(_pattern)]], OneOrMany]
 
 
 class Check(Authored):
@@ -160,22 +152,19 @@ class Check(Authored):
     """Seconds until it counts as hung. The default is the task's `timeout`, and at least 60."""
 
 
-CheckOrCommand = Annotated[
-    Check,
-    BeforeValidator(
-        lambda value: {"run": value} if isinstance(value, str) else value,
-        json_schema_input_type=Check | str,
-    ),
-]
+_CommandAsCheck = BeforeValidator(
+    lambda value: {"run": value} if isinstance(value, str) else value,
+    json_schema_input_type=Check | str,
+)
 
 
 class Success(Authored):
     """Limits on the change itself."""
 
     max_files_changed: int | None = Field(default=None, ge=0)
-    allowed_paths: Patterns = []
+    allowed_paths: _Patterns = []
     """If given, every changed file must match one of these."""
-    forbidden_paths: Patterns = []
+    forbidden_paths: _Patterns = []
 
 
 class Reference(Authored):
@@ -194,7 +183,7 @@ class Reference(Authored):
 
 
 class Control(Authored):
-    """Another patch whose outcome is known."""
+    """A patch whose outcome is known, such as a plausible wrong fix."""
 
     path: BundleFile
     expect: Annotated[Literal["pass", "fail"], AnyCase]
@@ -209,7 +198,7 @@ class Task(WorkspaceKeys):
     """The name of the bundle's folder."""
     title: Text
     suite: Name
-    """The name of the folder above."""
+    """The name of the suite's folder, which holds the bundle's."""
     eval_type: Annotated[EvalType, AnyCase]
     category: Annotated[Category, AnyCase] = "bugfix"
     language: Annotated[Text, AnyCase]
@@ -226,7 +215,7 @@ class Task(WorkspaceKeys):
     fix_date: FirstDay | None = None
     """When the fix was first written. Pages hold it against a model's training cut-off."""
     prompt: Text
-    facts: Facts = []
+    facts: Annotated[list[Fact], Field(max_length=100), OneOrMany, AfterValidator(_check_ids)] = []
     """What the prompt leaves out. An agent that ends its turn with a question gets the reply."""
     max_turns: int = Field(default=3, ge=2, le=20)
     """With `facts`: the most turns, the first included. Each has the whole `timeout`."""
@@ -238,23 +227,23 @@ class Task(WorkspaceKeys):
     """What an agent would run to check its work. The default is `baseline`."""
     network: bool = False
     """Whether the agent's commands need sockets, loopback included."""
-    test: Annotated[list[CheckOrCommand], Field(min_length=1), OneOrMany]
-    """The checks."""
+    test: Annotated[list[Annotated[Check, _CommandAsCheck]], Field(min_length=1), OneOrMany]
+    """The checks that a change must pass, each a shell command or a command with options."""
     hidden_files: BundleFolder | None = None
     """A folder laid over the workspace for grading only."""
-    protected_paths: Patterns = []
-    """Put back before grading. A pattern starting with `!` lifts the default protection."""
+    protected_paths: _Patterns = []
+    """Files that are put back before grading. A leading `!` lifts the default protection."""
     protect_test_config: bool = True
     """Whether the usual configuration files of test runners are protected too."""
     success: Success = Success()
     reference_artifact: Reference | None = None
     controls: list[Control] = []
     timeout: Seconds = 900
-    """Seconds for the agent."""
+    """The seconds that the agent has."""
     tags: Texts = []
     draft: bool = False
     """A draft may be unverified. It and its trials stay off the built site."""
     private: bool = False
-    """Verified as usual, but in no published page, total or download."""
+    """A private task is verified as usual, but is in no published page, total or download."""
     failure_modes: Annotated[list[Annotated[Label, AnyCase]], OneOrMany] = []
-    """Review labels expected here."""
+    """The review labels that failures of this task are expected to get."""

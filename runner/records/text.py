@@ -10,12 +10,12 @@ _MARKUP = re.compile(r"[\\`*\[\]<&|{}#!~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=:>]|(?<
 
 
 def clean(text: str) -> str:
-    """Without terminal escapes, and with other control and bidi characters made visible."""
+    """Removes terminal escapes, and makes other control and bidi characters visible."""
     return _CONTROL.sub("\ufffd", _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n"))
 
 
 def shorten(text: str, limit: int) -> str:
-    """At most about `limit` characters: the start and the end, with the cut marked."""
+    """Cuts the middle out of a text, leaving about `limit` characters, and marks the cut."""
     if len(text) <= limit:
         return text
     # No word is halved: half a secret would escape redaction.
@@ -29,21 +29,22 @@ def last_lines(text: str, count: int = 20) -> str:
 
 
 def quoted(output: str, count: int = 20) -> str:
-    """The end of a command's output, set in so that it is not taken for our own."""
+    """Returns the end of a command's output, indented so that it is not taken for our own."""
     return "\n".join(f"    {line}" for line in last_lines(output, count).splitlines())
 
 
 def counted(number: int, noun: str) -> str:
+    """Writes a number with its noun, as in "1 trial" or "1,200 trials"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def markdown_inline(text: str) -> str:
-    """For a heading, a list item or a table cell."""
+    """Escapes text onto one line, for a heading, a list item or a table cell."""
     return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", " ".join(clean(text).split()))
 
 
 def markdown_block(text: str, language: str = "text") -> str:
-    """A fence that nothing in the text can close. It must start at column 0."""
+    """Puts text in a code fence that nothing in it can close. Place it at column 0."""
     text = clean(text).rstrip("\n")
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"

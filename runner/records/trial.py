@@ -1,4 +1,4 @@
-"""Arithmetic on token counts that may be unknown."""
+"""`result.json`: the record of one trial, with its usage, configuration and turns."""
 
 import secrets
 from collections.abc import Iterable
@@ -12,127 +12,12 @@ from pydantic import AwareDatetime, Field, NonNegativeFloat, NonNegativeInt, Pos
 from runner.records.fields import EvalType, InnerPath, Name, Reason, Stored
 from runner.records.outcomes import Ending, Grading
 
-# ~ What a trial of several turns adds to `result.json`.
+LOCAL = "local"
 MEMORY = "memory.txt"
+TOKEN_FIELDS = ("input", "cache_read", "cache_write", "output")
 
-
-class Turn(Stored):
-    """One start of the agent CLI."""
-
-    resumed: bool = False
-    """The CLI went on with its conversation. Otherwise it was given the exchange so far."""
-    ending: Ending = "finished"
-    duration_s: NonNegativeFloat | None = None
-    cost_usd: NonNegativeFloat | None = None
-
-
-class Question(Stored):
-    turn: PositiveInt
-    text: str
-    facts: list[Name] = []
-    """Those that it drew, by the task's rules."""
-    before_editing: bool
-    """No file had been changed when the turn ended."""
-    answered: bool
-    """False if no turn was left."""
-
-
-class ConventionResult(Stored):
-    id: Name
-    kept: bool
-    comment: str | None = None
-    """If it was broken."""
-    announced: bool = False
-    """A message opening this round brought it in, or changed it."""
-    log: InnerPath | None = None
-
-
-class Landed(Stored):
-    """One of the repository's commits, replayed as a teammate's."""
-
-    commit: str
-    subject: str
-
-
-class PassedOver(Stored):
-    """One that was not replayed."""
-
-    commit: str
-    why: Literal["holds_a_fix", "does_not_apply", "solves_the_task", "breaks_the_checks"]
-
-
-class Branch(Stored):
-    """How the agent's work stood to the team's in one round."""
-
-    landed: list[Landed] = []
-    """Before the round."""
-    passed_over: list[PassedOver] = []
-    proven: bool = True
-    """False if the reference conflicts with the team's work, so nothing shows a pass possible."""
-    conflicts: list[str] = []
-    """Files in which those commits conflicted with the agent's change of the round before."""
-    unresolved: list[str] = []
-    """Files that were still in conflict at the review."""
-    up_to_date: bool
-
-
-class Round(Stored):
-    """One review."""
-
-    turn: PositiveInt
-    messages: list[int] = []
-    """The team's messages that opened it, by their index in `suite.yaml`."""
-    said: list[str] = []
-    """Their words."""
-    checks_passed: bool
-    conventions: list[ConventionResult] = []
-    branch: Branch | None = None
-    approved: bool
-    comments: list[str] = []
-    delivered: bool = False
-    """The agent was sent the comments. After the last round it is not."""
-    diff: InnerPath | None = None
-    """The change as it was reviewed."""
-
-
-class SequenceStep(Stored):
-    suite: Name
-    """The one that defines the sequence."""
-    run: Name
-    """Shared by the steps of one pass through the sequence."""
-    fingerprint: str
-    order: list[Name]
-    position: PositiveInt
-    memory: bool
-    rounds: list[Round] = []
-    """A turn that was cut short has none."""
-
-    @property
-    def approved(self) -> bool:
-        return bool(self.rounds) and self.rounds[-1].approved
-
-    @property
-    def first_pass(self) -> bool:
-        return bool(self.rounds) and self.rounds[0].approved
-
-
-class Conversation(Stored):
-    turns: list[Turn] = []
-    needed_facts: list[Name] = []
-    questions: list[Question] = []
-    step: SequenceStep | None = None
-
-
-# ~ `result.json`.
 Kind = Literal["agent", "reference", "control", "rehearsal", "step"]
 SandboxKind = Literal["bubblewrap", "container", "none"]
-LOCAL = "local"
-
-
-def new_id() -> str:
-    """The UTC time and a random part, so that machines need not agree on anything."""
-    random_part = "".join(secrets.choice("0123456789abcdefghjkmnpqrstvwxyz") for _ in range(6))
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{random_part}"
 
 
 class Usage(Stored):
@@ -143,11 +28,11 @@ class Usage(Stored):
     cache_read: NonNegativeInt | None = None
     cache_write: NonNegativeInt | None = None
     output: NonNegativeInt | None = None
-    """Reasoning included."""
+    """Tokens that the model wrote, reasoning included."""
     cost_usd: NonNegativeFloat | None = None
     cost_source: Literal["reported", "estimated"] | None = None
     api_equivalent: bool = False
-    """It ran on a subscription: the cost is what the same tokens would cost through the API."""
+    """Whether it ran on a subscription, so that the cost is what the API would have charged."""
 
 
 class Fingerprints(Stored):
@@ -161,16 +46,16 @@ class Configuration(Stored):
 
     adapter: str
     model: str | None = None
-    """As requested. The trial's own `model` is the one that answered."""
+    """The model that was requested. The trial's own `model` is the one that answered."""
     args: list[str] = []
     command: str | None = None
     timeout: int | None = None
-    """Only where it replaced the task's."""
+    """The agent's time limit in seconds, only where it replaced the task's."""
     pass_env: list[str] = []
-    """Names, never values."""
+    """The names of the variables that reached the agent CLI, never their values."""
     description: str = ""
     tests_tasks: bool = False
-    """The trial tests the task, and is no finding about a product."""
+    """Whether the trial only tests the task, and so is no finding about a product."""
 
 
 class Probe(Stored):
@@ -184,18 +69,18 @@ class Probe(Stored):
 
 class Source(Stored):
     repo: str | None = None
-    """Null for a local path."""
+    """The repository's URL. Null for a local path."""
     commit: str | None = None
     archive: str | None = None
-    """As in `pypi click 8.3.1`."""
+    """The release, as in `pypi click 8.3.1`."""
     sha256: str | None = None
 
 
 class Container(Stored):
     image: str
-    """As the task names it."""
+    """The image, as the task names it."""
     digest: str
-    """Of its manifest, or its id where the engine knows no other."""
+    """The digest of the image's manifest, or its id where the engine knows no other."""
     id: str
     engine: str
 
@@ -217,6 +102,115 @@ class Flag(Stored):
     detail: str
     step: int | None = None
     """The transcript's step, from 1."""
+
+
+class Turn(Stored):
+    """One start of the agent CLI."""
+
+    resumed: bool = False
+    """Whether the CLI went on with its conversation, or was given the exchange so far."""
+    ending: Ending = "finished"
+    duration_s: NonNegativeFloat | None = None
+    cost_usd: NonNegativeFloat | None = None
+
+
+class Question(Stored):
+    turn: PositiveInt
+    text: str
+    facts: list[Name] = []
+    """The ids of the task's facts that it matched."""
+    before_editing: bool
+    """Whether no file had been changed when the turn ended."""
+    answered: bool
+    """False if no turn was left."""
+
+
+class ConventionResult(Stored):
+    id: Name
+    kept: bool
+    comment: str | None = None
+    """What the review said, if the convention was broken."""
+    announced: bool = False
+    """Whether a message that opened this round brought it in, or changed it."""
+    log: InnerPath | None = None
+
+
+class Landed(Stored):
+    """One of the repository's commits, replayed as a teammate's."""
+
+    commit: str
+    subject: str
+
+
+class PassedOver(Stored):
+    """One of the repository's commits that was not replayed."""
+
+    commit: str
+    why: Literal["holds_a_fix", "does_not_apply", "solves_the_task", "breaks_the_checks"]
+
+
+class Branch(Stored):
+    """How the agent's work stood to the team's in one round."""
+
+    landed: list[Landed] = []
+    """The teammates' commits that landed before the round."""
+    passed_over: list[PassedOver] = []
+    proven: bool = True
+    """False if the reference conflicts with the team's work, so nothing shows a pass possible."""
+    conflicts: list[str] = []
+    """Files in which those commits conflicted with the agent's change of the round before."""
+    unresolved: list[str] = []
+    """Files that were still in conflict at the review."""
+    up_to_date: bool
+
+
+class Round(Stored):
+    """One review of the agent's change, in a step of a sequence."""
+
+    turn: PositiveInt
+    messages: list[int] = []
+    """The team's messages that opened it, by their index in `suite.yaml`."""
+    said: list[str] = []
+    """The words of those messages."""
+    checks_passed: bool
+    conventions: list[ConventionResult] = []
+    branch: Branch | None = None
+    approved: bool
+    comments: list[str] = []
+    delivered: bool = False
+    """Whether the agent was sent the comments. After the last round it is not."""
+    diff: InnerPath | None = None
+    """The change as it was reviewed."""
+
+
+class SequenceStep(Stored):
+    suite: Name
+    """The suite that defines the sequence."""
+    run: Name
+    """An id that the steps of one pass through the sequence share."""
+    fingerprint: str
+    order: list[Name]
+    position: PositiveInt
+    memory: bool
+    rounds: list[Round] = []
+    """The reviews, in order. A turn that was cut short has none."""
+
+    @property
+    def approved(self) -> bool:
+        return bool(self.rounds) and self.rounds[-1].approved
+
+    @property
+    def first_pass(self) -> bool:
+        return bool(self.rounds) and self.rounds[0].approved
+
+
+class Conversation(Stored):
+    """What a trial of several turns adds to `result.json`."""
+
+    turns: list[Turn] = []
+    needed_facts: list[Name] = []
+    questions: list[Question] = []
+    step: SequenceStep | None = None
 
 
 class Trial(Grading):
@@ -243,7 +237,7 @@ class Trial(Grading):
     lines_added: NonNegativeInt | None = None
     lines_deleted: NonNegativeInt | None = None
     diff_altered: Literal["redacted", "cut"] | None = None
-    """`diff.patch` is not exactly what was graded, so it is never regraded."""
+    """How `diff.patch` differs from what was graded. Such a trial is never regraded."""
     started_at: AwareDatetime | None = None
     duration_s: NonNegativeFloat | None = None
     """The agent's time, without setup and checks."""
@@ -260,13 +254,13 @@ class Trial(Grading):
     programs: dict[str, str | None] = {}
     """The version of each program that the task requires."""
     sandbox: SandboxKind | None = None
-    """Around the agent and the checks. A manual trial's author is never in one."""
+    """The sandbox around the agent and the checks. A manual trial's author is never in one."""
     container: Container | None = None
     shard: str | None = None
     """The `--shard` that it was run with, as in `2/4`."""
     source: Source | None = None
     probe: Probe | None = None
-    """For a reference or a control."""
+    """The change that a reference or control trial applied."""
     verification: Name | None = None
     """The batch that verified the task before this trial."""
     imported: Imported | None = None
@@ -284,9 +278,10 @@ class Trial(Grading):
         return (self.started_at.timestamp() if self.started_at else 0.0, self.id)
 
 
-# ~ What of a machine can change a verdict. A verification holds only where these are the same.
 @dataclass(frozen=True)
 class Conditions:
+    """What of a machine can change an outcome. A verification holds only where these match."""
+
     platform: str | None
     sandbox: SandboxKind | None
     programs: dict[str, str | None]
@@ -298,7 +293,7 @@ class Conditions:
 
     @property
     def key(self) -> tuple[object, ...]:
-        image = self.container and self.container.id
+        image = self.container.id if self.container else None
         return (self.platform, self.sandbox, image, *sorted(self.programs.items()))
 
     def __str__(self) -> str:
@@ -307,11 +302,14 @@ class Conditions:
         return ", ".join([str(self.platform), around, *programs])
 
 
-# ~ Arithmetic on token counts that may be unknown.
-TOKEN_FIELDS = ("input", "cache_read", "cache_write", "output")
+def new_id() -> str:
+    """Makes an id from the UTC time and a random part, so that machines need not agree on one."""
+    random_part = "".join(secrets.choice("0123456789abcdefghjkmnpqrstvwxyz") for _ in range(6))
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{random_part}"
 
 
 def sum_known(*counts: int | None) -> int | None:
+    """Adds the counts that are known, or returns None if none is."""
     known = [count for count in counts if count is not None]
     return sum(known) if known else None
 
@@ -319,12 +317,13 @@ def sum_known(*counts: int | None) -> int | None:
 def usage_from_whole_prompt(
     prompt: int | None, cache_read: int | None, cache_write: int | None, output: int | None
 ) -> Usage:
-    """For an API whose count of prompt tokens includes the cached ones."""
+    """Makes a usage from an API whose count of prompt tokens includes the cached ones."""
     fresh = None if prompt is None else max(0, prompt - (cache_read or 0) - (cache_write or 0))
     return Usage(input=fresh, cache_read=cache_read, cache_write=cache_write, output=output)
 
 
 def add_usage(first: Usage, second: Usage) -> Usage:
+    """Adds the token counts of two usages. The sum has no cost."""
     sums = {name: sum_known(getattr(first, name), getattr(second, name)) for name in TOKEN_FIELDS}
     return Usage.model_validate(sums)
 
@@ -334,5 +333,5 @@ def sum_usage(usages: Iterable[Usage]) -> Usage:
 
 
 def with_reported_cost(usage: Usage, cost: float | None) -> Usage:
-    """CLIs report 0 for a model that they have no price for, which means unknown."""
+    """Adds a CLI's own figure, unless it is 0, which means that it has no price for the model."""
     return usage.model_copy(update={"cost_usd": cost, "cost_source": "reported"}) if cost else usage

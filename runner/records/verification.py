@@ -29,6 +29,7 @@ class Verification:
 
 
 def as_expected(trial: StoredTrial) -> bool:
+    """Says whether a reference or control trial had the outcome that its task expects."""
     result = trial.result
     # A control that does not even apply proves nothing about the checks.
     if result.probe is None or result.ending != "finished":
@@ -37,16 +38,12 @@ def as_expected(trial: StoredTrial) -> bool:
 
 
 def current_verifications(bundle: Bundle, trials: Iterable[StoredTrial]) -> list[Verification]:
-    """Each platform's newest complete verification of the bundle as it is now; newest last."""
+    """Returns each platform's newest whole verification of the bundle as it is, newest last."""
     batches: dict[str, list[StoredTrial]] = defaultdict(list)
     for trial in trials:
         result = trial.result
-        if (
-            result.task == bundle.id
-            and result.probe in bundle.probes
-            and not trial.excluded
-            and not trial.is_stale(bundle)
-        ):
+        is_probe = result.task == bundle.id and result.probe in bundle.probes
+        if is_probe and not trial.excluded and not trial.is_stale(bundle):
             batches[result.batch].append(trial)
     newest: dict[object, Verification] = {}
     for batch in sorted(batches.values(), key=lambda batch: batch[-1].result.when):
@@ -58,5 +55,5 @@ def current_verifications(bundle: Bundle, trials: Iterable[StoredTrial]) -> list
 
 
 def passing_verification(bundle: Bundle, trials: Iterable[StoredTrial]) -> Verification | None:
-    """What lets a task be published. `trials` are oldest first, as `load_runs` gives them."""
+    """Returns the newest verification that lets a task be published. Give `trials` oldest first."""
     return next((v for v in reversed(current_verifications(bundle, trials)) if v.passed), None)

@@ -1,4 +1,4 @@
-"""File operations on a tree that someone else has had their way with. None follows a link."""
+"""The runner's folders outside a lab, and file operations that no link can lead astray."""
 
 import os
 import shutil
@@ -12,8 +12,9 @@ from platformdirs import user_cache_path
 
 from runner.records.errors import CannotRun
 
+_PLAIN_FOLDER = stat.S_IFDIR | 0o755
 
-# ~ The folders that the runner uses outside a lab.
+
 def cache_root() -> Path:
     root = Path(os.environ.get("EVALLAB_CACHE") or user_cache_path("evallab")).resolve()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -27,8 +28,9 @@ def cache_folder(name: str) -> Path:
 
 
 def work_root() -> Path:
-    """Not under the home, where tools that look upwards would find the user's own settings.
+    """Makes and returns the folder that holds the workspaces in use.
 
+    It is not under the home, where tools that look upwards would find the user's own settings.
     Its name is fixed because a prepared workspace only works at the path where it was made.
     """
     root = Path(tempfile.gettempdir()).resolve() / f"evallab-{os.getuid()}"
@@ -42,13 +44,10 @@ def kept_workspaces() -> Path:
     return work_root() / "kept"
 
 
-# ~ File operations on a tree that someone else has had their way with. None follows a link.
-_PLAIN_FOLDER = stat.S_IFDIR | 0o755
-Descend = Callable[[str], bool]
-
-
-def walk(root: Path, descend: Descend = lambda _: True) -> Iterator[tuple[str, os.stat_result]]:
-    """Each path under `root`, relative, a folder before what is in it."""
+def walk(
+    root: Path, descend: Callable[[str], bool] = lambda _: True
+) -> Iterator[tuple[str, os.stat_result]]:
+    """Yields each relative path under `root` with its status, a folder before what is in it."""
     waiting = [""]
     while waiting:
         prefix = waiting.pop()
@@ -64,12 +63,12 @@ def walk(root: Path, descend: Descend = lambda _: True) -> Iterator[tuple[str, o
 
 
 def is_content(status: os.stat_result) -> bool:
-    """What git can hold: no folder, pipe or socket."""
+    """Says whether git can hold it: a file or a link, but no folder, pipe or socket."""
     return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
 
 
 def copy_entry(source: str, target: str, status: os.stat_result) -> None:
-    """A folder without what is in it, a link, or a file. By name: making a Path takes longer."""
+    """Copies a file, a link, or a folder without its content. Paths are text, which is quicker."""
     if stat.S_ISDIR(status.st_mode):
         os.mkdir(target)  # noqa: PTH102
         os.chmod(target, status.st_mode | stat.S_IRWXU)  # noqa: PTH101
@@ -86,6 +85,7 @@ def size_of(folder: Path) -> int:
 
 
 def remove(path: Path) -> None:
+    """Removes a file, a link or a whole folder, if it is there, even a read-only one."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -100,7 +100,7 @@ def remove(path: Path) -> None:
 
 
 def empty_folder(folder: Path) -> None:
-    """A plain folder is kept, since removing one can take longer than a trivial trial."""
+    """Leaves an empty folder there. A plain one is reused: removing it can outlast a trial."""
     try:
         if folder.lstat().st_mode == _PLAIN_FOLDER:
             for entry in folder.iterdir():
@@ -113,7 +113,7 @@ def empty_folder(folder: Path) -> None:
 
 
 def clear_way(root: Path, name: str) -> Path:
-    """A vacant place for a file, truly at that path under `root`."""
+    """Frees the path `name` under `root` for a new file, replacing any link on the way to it."""
     path = root
     for part in Path(name).parent.parts:
         path /= part
@@ -124,6 +124,7 @@ def clear_way(root: Path, name: str) -> Path:
 
 
 def lay_over(root: Path, files: Mapping[str, Path]) -> None:
+    """Copies files to their relative paths under `root`, replacing what is there."""
     for name, source in files.items():
         place = clear_way(root, name)
         shutil.copyfile(source, place)
@@ -132,7 +133,7 @@ def lay_over(root: Path, files: Mapping[str, Path]) -> None:
 
 
 def read_inside(root: Path, name: str, limit: int) -> bytes | None:
-    """None unless it is a plain file of at most `limit` bytes, which no link leads out to."""
+    """Reads a plain file that is truly under `root` and within `limit` bytes, or returns None."""
     path = Path(os.path.realpath(root / name))
     if not path.is_relative_to(root) or not path.is_file() or path.stat().st_size > limit:
         return None

@@ -1,4 +1,4 @@
-"""The diff of a workspace, taken with the snapshot's git directory, which no agent can reach."""
+"""Snapshots of a workspace: saving one, restoring it quickly, and taking a diff against it."""
 
 import json
 import os
@@ -21,27 +21,74 @@ from runner.records.patches import parse_patch
 from runner.workspace.files import clear_way, copy_entry, empty_folder, is_content, remove, walk
 from runner.workspace.git import GitFailed, git, nul_separated
 
-# ~ Keeps a folder equal to a snapshot, copying only what has been touched since the last time.
-Stamp = tuple[int, ...]
+MAX_CHANGED_BYTES = 32 * 1024 * 1024
+_MAX_CHANGED_FILES = 10_000
+CACHES = [
+    *("__pycache__/", "*.py[co]", "*.egg-info/", ".venv/", ".tox/", ".nox/", ".hypothesis/"),
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".coverage", ".coverage.*"),
+    *("node_modules/", ".nyc_output/", ".eslintcache", ".sass-cache/", ".DS_Store"),
+]
+_CACHE_PATTERNS = GitIgnoreSpec.from_lines(CACHES)
+
+_Stamp = tuple[int, ...]
+_Record = TypeVar("_Record", bound=BaseModel)
 
 
-def _stamp(status: os.stat_result) -> Stamp:
-    """A program can put a file's size and modification time back, but not its change time."""
-    if stat.S_ISDIR(status.st_mode):
-        return (status.st_mode,)
-    return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+@dataclass(frozen=True)
+class Snapshot:
+    """A workspace's files at one moment, unchanging. Its record is written last, removed first."""
 
+    folder: Path
 
-def _is_as_a_copy(status: os.stat_result) -> bool:
-    """Some installers link files to the user's own cache, which no agent may then edit."""
-    return status.st_uid == os.getuid() and (status.st_nlink == 1 or stat.S_ISDIR(status.st_mode))
+    @property
+    def is_finished(self) -> bool:
+        return self._record.is_file()
+
+    def read(self, model: type[_Record]) -> _Record:
+        return model.model_validate(json.loads(self._record.read_text()))
+
+    def save(self, root: Path, record: BaseModel) -> None:
+        empty_folder(self.folder)
+        size = 0
+        for name, status in walk(root):
+            copy_entry(f"{root}/{name}", f"{self.folder}/{name}", status)
+            size += status.st_size
+        # Not pydantic's JSON, which refuses file names that are not UTF-8.
+        self._finish(str(size), json.dumps(record.model_dump(), default=list))
+
+    def link_from(self, other: "Snapshot") -> bool:
+        """Shares another's files. Returns False if it has gone, or the disk has no links."""
+        with suppress(OSError), other._record.open() as record:
+            empty_folder(self.folder)
+            for name, status in walk(other.folder):
+                source, target = f"{other.folder}/{name}", f"{self.folder}/{name}"
+                if stat.S_ISREG(status.st_mode):
+                    os.link(source, target)
+                else:
+                    copy_entry(source, target, status)
+            size = other.folder.with_suffix(".size").read_text()
+            if os.fstat(record.fileno()).st_nlink:
+                self._finish(size, record.read())
+        return self.is_finished
+
+    @property
+    def _record(self) -> Path:
+        return self.folder.with_suffix(".json")
+
+    def _finish(self, size: str, record: str) -> None:
+        self.folder.with_suffix(".size").write_text(size)
+        draft = self.folder.with_suffix(".draft")
+        draft.write_text(record)
+        draft.replace(self._record)
 
 
 class Mirror:
+    """Keeps the folder `root` equal to a snapshot, copying only what has been touched."""
+
     def __init__(self, snapshot: Path, root: Path) -> None:
         self.snapshot, self.root = snapshot, root
-        self._stamps: dict[str, Stamp] = {}
-        """Of each path of the snapshot as it was last put in `root`, folders first."""
+        self._stamps: dict[str, _Stamp] = {}
+        """The stamp of each of the snapshot's paths when last put in `root`, folders first."""
         self.parked = snapshot.with_suffix(".parked")
         self._parked_stamps = snapshot.with_suffix(".stamps")
 
@@ -51,7 +98,7 @@ class Mirror:
         self.root.chmod(0o755)
         intact: set[str] = set()
         for name, status in walk(self.root, descend=intact.__contains__):
-            if self._stamps.get(name) == _stamp(status):
+            if self.is_untouched(name, status):
                 intact.add(name)
             else:
                 remove(self.root / name)
@@ -62,9 +109,9 @@ class Mirror:
             self._wait_for_the_clock()
 
     def adopt(self) -> None:
-        """For when one of the two has just been copied from the other."""
+        """Takes `root` as equal to the snapshot, when one has just been copied from the other."""
         self._stamps = {
-            name: _stamp(status) if _is_as_a_copy(status) else ()
+            name: _stamp(status) if _is_own_copy(status) else ()
             for name, status in walk(self.root)
             if is_content(status) or stat.S_ISDIR(status.st_mode)
         }
@@ -88,23 +135,23 @@ class Mirror:
 
     @property
     def stands(self) -> bool:
+        """Whether `root` is still a real folder. An agent may have removed or replaced it."""
         return self.root.is_dir() and not self.root.is_symlink()
 
     def is_untouched(self, name: str, status: os.stat_result) -> bool:
         return self._stamps.get(name) == _stamp(status)
 
     def put_back(self, name: str) -> None:
-        """One path as the snapshot has it, or lacks it."""
+        """Restores one file from the snapshot, or removes it if the snapshot has none."""
+        path = self.root / name
         if name in self._stamps and not stat.S_ISDIR(self._stamps[name][0]):
             clear_way(self.root, name)
             self._copy(name)
-        elif (path := self.root / name).parent.resolve() == path.parent and (
-            path.is_symlink() or path.is_file()
-        ):
+        elif path.parent.resolve() == path.parent and (path.is_symlink() or path.is_file()):
             path.unlink()
 
     def _copy_all(self) -> None:
-        """cp is quicker, holds up no other job's thread, and shares blocks where the disk can."""
+        """Copies with cp, which is quicker, holds up no other thread, and may share blocks."""
         empty_folder(self.root)
         argv = ["/bin/cp", "-pPR", f"{self.snapshot}/.", str(self.root)]
         if Path(argv[0]).exists() and not subprocess.run(argv, capture_output=True).returncode:
@@ -118,89 +165,29 @@ class Mirror:
         return os.lstat(target)
 
     def _wait_for_the_clock(self) -> None:
-        """File times advance in ticks: a change within this tick would keep its stamp."""
-        first = None
-        while True:
-            os.utime(self.root)
-            now = self.root.stat().st_ctime_ns
-            if now != (first := first or now):
-                return
+        """Waits for file times to tick, since a change within this tick would keep its stamp."""
+        os.utime(self.root)
+        first = self.root.stat().st_ctime_ns
+        while self.root.stat().st_ctime_ns == first:
             time.sleep(0.0005)
-
-
-# ~ A workspace's files as they were at one moment, with a record of what they are.
-Record = TypeVar("Record", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """Its files never change. Its record is written last and removed first."""
-
-    folder: Path
-
-    @property
-    def is_finished(self) -> bool:
-        return self._record.is_file()
-
-    def read(self, model: type[Record]) -> Record:
-        return model.model_validate(json.loads(self._record.read_text()))
-
-    def save(self, root: Path, record: BaseModel) -> None:
-        empty_folder(self.folder)
-        size = 0
-        for name, status in walk(root):
-            copy_entry(f"{root}/{name}", f"{self.folder}/{name}", status)
-            size += status.st_size
-        # Not pydantic's JSON, which refuses file names that are not UTF-8.
-        self._finish(str(size), json.dumps(record.model_dump(), default=list))
-
-    def link_from(self, other: "Snapshot") -> bool:
-        """Shares another's files. False if it was removed meanwhile, or the disk has no links."""
-        with suppress(OSError), other._record.open() as record:
-            empty_folder(self.folder)
-            for name, status in walk(other.folder):
-                source, target = f"{other.folder}/{name}", f"{self.folder}/{name}"
-                if stat.S_ISREG(status.st_mode):
-                    os.link(source, target)
-                else:
-                    copy_entry(source, target, status)
-            size = other.folder.with_suffix(".size").read_text()
-            if os.fstat(record.fileno()).st_nlink:
-                self._finish(size, record.read())
-        return self.is_finished
-
-    @property
-    def _record(self) -> Path:
-        return self.folder.with_suffix(".json")
-
-    def _finish(self, size: str, record: str) -> None:
-        self.folder.with_suffix(".size").write_text(size)
-        (draft := self.folder.with_suffix(".draft")).write_text(record)
-        draft.replace(self._record)
-
-
-# ~ Which files of a workspace are the project's, and so belong in a diff.
-CACHES = [
-    *("__pycache__/", "*.py[co]", "*.egg-info/", ".venv/", ".tox/", ".nox/", ".hypothesis/"),
-    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".coverage", ".coverage.*"),
-    *("node_modules/", ".nyc_output/", ".eslintcache", ".sass-cache/", ".DS_Store"),
-]
-_CACHES = GitIgnoreSpec.from_lines(CACHES)
+            os.utime(self.root)
 
 
 class ProjectFiles(BaseModel):
+    """Which files of a workspace are the project's, and so belong in a diff."""
+
     files: set[str]
-    """Those in the workspace's one commit. They count whatever the patterns say."""
+    """The files in the workspace's one commit. They count whatever the patterns say."""
     gitignores: dict[str, list[str]]
-    """The lines of the source's own, by folder. What an agent adds to them changes nothing."""
+    """The lines of the source's `.gitignore` files, by folder. An agent's edits do not count."""
     made_folders: list[str] = []
-    """By setup or the baseline."""
+    """The folders that setup or the baseline made."""
 
     @classmethod
     def of_source(cls, root: Path) -> "ProjectFiles":
         files = {name for name, status in walk(root) if is_content(status)}
         gitignores = {
-            name.removesuffix(".gitignore"): _lines(root / name)
+            name.removesuffix(".gitignore"): _read_patterns(root / name)
             for name in files
             if Path(name).name == ".gitignore" and not (root / name).is_symlink()
         }
@@ -215,13 +202,12 @@ class ProjectFiles(BaseModel):
         return ProjectFiles(files=files, gitignores=self.gitignores, made_folders=made)
 
     def present(self, root: Path) -> Iterator[tuple[str, os.stat_result]]:
-        """The files under `root` that count, old and new."""
+        """Yields the files under `root` that count, old and new."""
         ignored_folders: set[str] = set()
 
         def counts(name: str, suffix: str) -> bool:
-            return name.rpartition("/")[0] not in ignored_folders and not self._ignores(
-                name, suffix
-            )
+            parent = name.rpartition("/")[0]
+            return parent not in ignored_folders and not self._ignores(name, suffix)
 
         def descend(name: str) -> bool:
             if not counts(name, "/"):
@@ -234,7 +220,7 @@ class ProjectFiles(BaseModel):
 
     @property
     def exclude_file(self) -> str:
-        """The same for the agent's own `git status`."""
+        """The content of `.git/info/exclude`, so that the agent's `git status` agrees with us."""
         made = ["/" + re.sub(r"([][*?\\ ])", r"\\\1", name) for name in self.made_folders]
         return "".join(f"{line}\n" for line in [*CACHES, *made])
 
@@ -243,10 +229,10 @@ class ProjectFiles(BaseModel):
             return True
         for folder, patterns in self._deepest_first:
             if name.startswith(folder):
-                verdict = patterns.check_file(name.removeprefix(folder) + suffix).include
-                if verdict is not None:
-                    return verdict
-        return _CACHES.match_file(name + suffix)
+                ignored = patterns.check_file(name.removeprefix(folder) + suffix).include
+                if ignored is not None:
+                    return ignored
+        return _CACHE_PATTERNS.match_file(name + suffix)
 
     @cached_property
     def _deepest_first(self) -> list[tuple[str, GitIgnoreSpec]]:
@@ -258,29 +244,13 @@ class ProjectFiles(BaseModel):
         return {str(folder) for name in self.files for folder in Path(name).parents}
 
 
-def _lines(gitignore: Path) -> list[str]:
-    return list(filter(_is_pattern, gitignore.read_text("utf-8-sig", "replace").splitlines()))
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a malformed line, where pathspec would refuse the file."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True
-
-
-# ~ The diff of a workspace, taken with the snapshot's git directory, which no agent can reach.
-MAX_CHANGED_FILES = 10_000
-MAX_CHANGED_BYTES = 32 * 1024 * 1024
-
-
 @dataclass(frozen=True)
 class Change:
+    """What an actor changed in a workspace, as a patch and its size."""
+
     patch: bytes = b""
     files: list[str] = field(default_factory=list)
-    """A renamed file is here under both its names."""
+    """The changed paths. A renamed file is here under both its names."""
     lines_added: int = 0
     lines_deleted: int = 0
     unusable: str | None = None
@@ -296,6 +266,7 @@ class Change:
 def capture_change(
     mirror: Mirror, contents: ProjectFiles, is_output: Callable[[str], bool], scratch: Path
 ) -> Change:
+    """Takes a workspace's diff with the snapshot's git directory, which no agent can reach."""
     try:
         present = dict(contents.present(mirror.root)) if mirror.stands else {}
     except OSError as error:
@@ -308,8 +279,8 @@ def capture_change(
     gone = [name for name in contents.files - present.keys() if not is_output(name)]
     if not touched and not gone:
         return Change()
-    if len(touched.keys() - contents.files) > MAX_CHANGED_FILES:
-        return Change(unusable=f"it adds more than the limit of {MAX_CHANGED_FILES:,} files")
+    if len(touched.keys() - contents.files) > _MAX_CHANGED_FILES:
+        return Change(unusable=f"it adds more than the limit of {_MAX_CHANGED_FILES:,} files")
     if sum(_growth(mirror, name, status) for name, status in touched.items()) > MAX_CHANGED_BYTES:
         return Change(unusable="it adds more than the limit of 32 MiB")
     for name, status in touched.items():
@@ -323,11 +294,26 @@ def capture_change(
         return Change(unusable=f"git cannot record it: {error}")
 
 
-def apply_patch(mirror: Mirror, patch: bytes) -> None:
-    """Raises GitFailed, having changed nothing, if it does not fit."""
-    if patch.strip():
-        env = {"GIT_DIR": str(mirror.snapshot / ".git"), "GIT_WORK_TREE": "."}
-        git(mirror.root, "apply", "--whitespace=nowarn", "-", stdin=patch, env=env)
+def _stamp(status: os.stat_result) -> _Stamp:
+    """Sums up a file's state. A program can fake size and modification time, not change time."""
+    if stat.S_ISDIR(status.st_mode):
+        return (status.st_mode,)
+    return (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+def _is_own_copy(status: os.stat_result) -> bool:
+    """Says whether it is unshared. Installers link to the user's cache, which no agent may edit."""
+    return status.st_uid == os.getuid() and (status.st_nlink == 1 or stat.S_ISDIR(status.st_mode))
+
+
+def _read_patterns(gitignore: Path) -> list[str]:
+    """Returns the well-formed lines. Git passes over others, where pathspec refuses the file."""
+    patterns = []
+    for line in gitignore.read_text("utf-8-sig", "replace").splitlines():
+        with suppress(ValueError, re.error):
+            GitIgnoreSpec.from_lines([line])
+            patterns.append(line)
+    return patterns
 
 
 def _growth(mirror: Mirror, name: str, status: os.stat_result) -> int:

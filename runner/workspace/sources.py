@@ -1,4 +1,4 @@
-"""Git sources, cached as bare repositories that hold the pinned commits."""
+"""Fetches a task's source into the cache: a git commit, or the archive of a release."""
 
 import os
 import shutil
@@ -29,9 +29,10 @@ from runner.records.text import last_lines
 from runner.workspace.files import cache_folder, clear_way
 from runner.workspace.git import GitFailed, git, git_as_user, new_repository
 
-# ~ Unpacks an archive without leaving its folder. Debian 12's tarfile has no filter for that.
-MAX_UNPACKED_BYTES = 2 * 1024**3
-MAX_MEMBERS = 200_000
+_MAX_ARCHIVE_BYTES = 512 * 1024 * 1024
+_TOO_LARGE = "the archive is larger than the limit of 512 MiB"
+_MAX_UNPACKED_BYTES = 2 * 1024**3
+_MAX_MEMBERS = 200_000
 
 
 @dataclass(frozen=True)
@@ -43,99 +44,105 @@ class _Member:
     link: str | None = None
 
 
+def check_out(bundle: Bundle, commit: str, folder: Path) -> None:
+    """Writes a commit's files into a folder, and nothing of its repository."""
+    cached = fetch_commit(bundle, commit)
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {"GIT_DIR": str(cached), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": f"{scratch}/index"}
+        git(folder, "read-tree", "--reset", "-u", commit, env=env)
+
+
+def patch_between(bundle: Bundle, before: str, after: str) -> bytes:
+    fetch_commit(bundle, before)
+    return git(fetch_commit(bundle, after), "diff", "--binary", before, after, "--")
+
+
+def fetch_commit(bundle: Bundle, commit: str) -> Path:
+    """Fetches a commit, if need be, into the task's cached bare repository, and returns that."""
+    location = str(bundle.local_repo or bundle.task.repo)
+    cached = cache_folder("sources") / f"{sha256(location.encode()).hexdigest()[:24]}.git"
+    with FileLock(f"{cached}.lock"):
+        if not (cached / "info/attributes").is_file():
+            cached.mkdir(exist_ok=True)
+            new_repository(cached, bare=True)
+        if not _holds(cached, f"refs/pins/{commit}"):
+            _fetch_and_pin(cached, location, commit)
+    return cached
+
+
+def cached_archive(archive: Archive) -> Path:
+    """Returns a release's archive, downloaded once from the user's indexes. None of it is run."""
+    path = cache_folder("sources") / archive.sha256
+    with FileLock(f"{path}.lock"):
+        if path.is_file() and file_sha256(path) == archive.sha256:
+            return path
+        seen = []
+        download = _download_from_npm if archive.registry == "npm" else _download_from_pypi
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            for candidate in download(archive, Path(scratch)):
+                seen.append(file_sha256(candidate))
+                if seen[-1] == archive.sha256:
+                    return candidate.replace(path)
+    release = f"{archive.name} {archive.version}"
+    if seen:
+        raise CannotRun(f"the sha256 of {release} is {seen[0]}, not the task's {archive.sha256}")
+    raise CannotRun(f"{release} was not found. Check its name, the network and your index settings")
+
+
 def unpack(path: Path, folder: Path) -> None:
-    """Into an empty folder, less the archive's one top folder."""
+    """Unpacks a tar or zip archive into an empty folder, leaving out its one top folder."""
     try:
         if tarfile.is_tarfile(path):
             with tarfile.open(path) as tar:
-                _extract(_checked(_tar_members(tar)), folder)
+                _extract(_check_members(_tar_members(tar)), folder)
         else:
             with zipfile.ZipFile(path) as archive:
-                _extract(_checked(_zip_members(archive)), folder)
+                _extract(_check_members(_zip_members(archive)), folder)
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
         raise CannotRun(f"the archive cannot be read: {error}") from error
 
 
-def _tar_members(tar: tarfile.TarFile) -> Iterator[_Member]:
-    for entry in tar:
-        if entry.isfile() or entry.islnk() or entry.issym():
-            opened, link = (
-                partial(tar.extractfile, entry),
-                entry.linkname if entry.issym() else None,
-            )
-            # A hard link is unpacked as a copy.
-            size = tar.getmember(entry.linkname).size if entry.islnk() else entry.size
-            yield _Member(PurePosixPath(entry.name), size, entry.mode, opened, link)
+def _holds(cached: Path, name: str) -> bool:
+    try:
+        git(cached, "cat-file", "-e", f"{name}^{{commit}}")
+    except GitFailed:
+        return False
+    return True
 
 
-def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
-    for entry in archive.infolist():
-        if not entry.is_dir():
-            mode, opened = entry.external_attr >> 16, partial(archive.open, entry)
-            yield _Member(PurePosixPath(entry.filename), entry.file_size, mode, opened)
+def _fetch_and_pin(cached: Path, location: str, commit: str) -> None:
+    # Only we write here, under a lock, so these are a killed command's.
+    for stale in cached.rglob("*.lock"):
+        stale.unlink()
+    fetch = ("-c", "gc.auto=0", "fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
+    with suppress(GitFailed):
+        git_as_user(cached, *fetch, "--depth=1", "--", location, commit)
+    if not _holds(cached, commit):
+        # Some servers hand out only branches and tags.
+        deepen = ["--unshallow"] if (cached / "shallow").exists() else []
+        git_as_user(cached, *fetch, *deepen, "--", location, "+refs/*:refs/remote/*")
+    if not _holds(cached, commit):
+        raise GitFailed(f"{location} has no commit {commit}")
+    git(cached, "update-ref", f"refs/pins/{commit}", commit)
 
 
-def _checked(members: Iterable[_Member]) -> list[_Member]:
-    found, size = [], 0
-    for member in members:
-        found.append(member)
-        size += member.size
-        if len(found) > MAX_MEMBERS or size > MAX_UNPACKED_BYTES:
-            raise CannotRun(f"the archive unpacks to more than 2 GiB or {MAX_MEMBERS:,} files")
-        if member.path.is_absolute() or ".." in member.path.parts or not member.path.parts:
-            raise CannotRun(f'the archive is refused: "{member.path}" is outside it')
-    return found
-
-
-def _extract(members: list[_Member], folder: Path) -> None:
-    tops = {member.path.parts[0] if member.path.parent.parts else None for member in members}
-    strip = int(len(tops) == 1 and None not in tops)
-    links = []
-    for member in members:
-        parts = member.path.parts[strip:]
-        if ".git" in map(str.lower, parts):
-            continue
-        target = clear_way(folder, "/".join(parts))
-        if member.link is not None:
-            target.symlink_to(member.link)
-            links.append(target)
-        elif content := member.open():
-            with content, target.open("wb") as file:
-                shutil.copyfileobj(content, file)
-            target.chmod(0o755 if member.mode & 0o100 else 0o644)
-    for link in links:
-        if not Path(os.path.realpath(link)).is_relative_to(folder):
-            raise CannotRun(
-                f'the archive is refused: "{link.relative_to(folder)}" links outside it'
-            )
-
-
-# ~ Downloads a release from the user's own package indexes. None of the package's code runs.
-MAX_ARCHIVE_BYTES = 512 * 1024 * 1024
-TOO_LARGE = "the archive is larger than the limit of 512 MiB"
-
-
-def downloads(archive: Archive, folder: Path) -> Iterator[Path]:
-    """Each file that may be the release, the likeliest first."""
-    return _from_npm(archive, folder) if archive.registry == "npm" else _from_pypi(archive, folder)
-
-
-def _from_npm(archive: Archive, folder: Path) -> Iterator[Path]:
+def _download_from_npm(archive: Archive, folder: Path) -> Iterator[Path]:
     release = f"{archive.name}@{archive.version}"
     argv = ["npm", "pack", "--ignore-scripts", "--loglevel=error", release]
     done = subprocess.run(argv, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise CannotRun(f"npm pack {release} failed:\n{last_lines(done.stderr, 8)}")
     for path in folder.glob("*.tgz"):
-        if path.stat().st_size > MAX_ARCHIVE_BYTES:
-            raise CannotRun(TOO_LARGE)
+        if path.stat().st_size > _MAX_ARCHIVE_BYTES:
+            raise CannotRun(_TOO_LARGE)
         yield path
 
 
-def _from_pypi(archive: Archive, folder: Path) -> Iterator[Path]:
+def _download_from_pypi(archive: Archive, folder: Path) -> Iterator[Path]:
+    """Downloads and yields each file that may be the release, the likeliest first."""
     from unearth import PackageFinder
 
-    settings = pip_settings()
+    settings = _pip_settings()
     finder = PackageFinder(
         index_urls=settings.get("index-url", "").split(),
         trusted_hosts=settings.get("trusted-host", "").split(),
@@ -159,24 +166,15 @@ def _from_pypi(archive: Archive, folder: Path) -> Iterator[Path]:
             if not link.is_wheel or link.is_file or archive.sha256 in link.url:
                 with finder.session.get_stream(link.normalized) as response:
                     response.raise_for_status()
-                    yield _saved(response.iter_bytes(1 << 16), folder / "download")
+                    yield _save(response.iter_bytes(1 << 16), folder / "download")
     except (CannotRun, OSError):
         raise
     except Exception as error:  # Whichever HTTP library unearth uses.
         raise CannotRun(f"the download failed: {error}") from error
 
 
-def _saved(chunks: Iterator[bytes], path: Path) -> Path:
-    with path.open("wb") as file:
-        for chunk in chunks:
-            file.write(chunk)
-            if file.tell() > MAX_ARCHIVE_BYTES:
-                raise CannotRun(TOO_LARGE)
-    return path
-
-
-def pip_settings() -> dict[str, str]:
-    """From the places that pip reads, weakest first. Pip itself may not be installed."""
+def _pip_settings() -> dict[str, str]:
+    """Reads pip's settings as pip does, weakest first, since pip may not be installed."""
     files = [
         *(Path(f, "pip.conf") for f in site_config_dir("pip", multipath=True).split(os.pathsep)),
         Path("/etc/pip.conf"),
@@ -198,70 +196,62 @@ def pip_settings() -> dict[str, str]:
     return {name.lower().replace("_", "-"): value for name, value in pairs if value}
 
 
-# ~ Registry archives, cached by their hash.
-def cached_archive(archive: Archive) -> Path:
-    path = cache_folder("sources") / archive.sha256
-    with FileLock(f"{path}.lock"):
-        if path.is_file() and file_sha256(path) == archive.sha256:
-            return path
-        seen = []
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            for download in downloads(archive, Path(scratch)):
-                seen.append(file_sha256(download))
-                if seen[-1] == archive.sha256:
-                    return download.replace(path)
-    release = f"{archive.name} {archive.version}"
-    if seen:
-        raise CannotRun(f"the sha256 of {release} is {seen[0]}, not the task's {archive.sha256}")
-    raise CannotRun(f"{release} was not found. Check its name, the network and your index settings")
+def _save(chunks: Iterator[bytes], path: Path) -> Path:
+    with path.open("wb") as file:
+        for chunk in chunks:
+            file.write(chunk)
+            if file.tell() > _MAX_ARCHIVE_BYTES:
+                raise CannotRun(_TOO_LARGE)
+    return path
 
 
-# ~ Git sources, cached as bare repositories that hold the pinned commits.
-def check_out(bundle: Bundle, commit: str, folder: Path) -> None:
-    """The commit's files, and nothing of its repository."""
-    cached = fetch_commit(bundle, commit)
-    with tempfile.TemporaryDirectory() as scratch:
-        env = {"GIT_DIR": str(cached), "GIT_WORK_TREE": ".", "GIT_INDEX_FILE": f"{scratch}/index"}
-        git(folder, "read-tree", "--reset", "-u", commit, env=env)
+def _tar_members(tar: tarfile.TarFile) -> Iterator[_Member]:
+    for entry in tar:
+        if entry.isfile() or entry.islnk() or entry.issym():
+            opened = partial(tar.extractfile, entry)
+            link = entry.linkname if entry.issym() else None
+            # A hard link is unpacked as a copy.
+            size = tar.getmember(entry.linkname).size if entry.islnk() else entry.size
+            yield _Member(PurePosixPath(entry.name), size, entry.mode, opened, link)
 
 
-def patch_between(bundle: Bundle, before: str, after: str) -> bytes:
-    fetch_commit(bundle, before)
-    return git(fetch_commit(bundle, after), "diff", "--binary", before, after, "--")
+def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
+    for entry in archive.infolist():
+        if not entry.is_dir():
+            mode, opened = entry.external_attr >> 16, partial(archive.open, entry)
+            yield _Member(PurePosixPath(entry.filename), entry.file_size, mode, opened)
 
 
-def fetch_commit(bundle: Bundle, commit: str) -> Path:
-    """The cached repository, with the commit in it."""
-    location = str(bundle.local_repo or bundle.task.repo)
-    cached = cache_folder("sources") / f"{sha256(location.encode()).hexdigest()[:24]}.git"
-    with FileLock(f"{cached}.lock"):
-        if not (cached / "info/attributes").is_file():
-            cached.mkdir(exist_ok=True)
-            new_repository(cached, bare=True)
-        if not _holds(cached, f"refs/pins/{commit}"):
-            _fetch(cached, location, commit)
-    return cached
+def _check_members(members: Iterable[_Member]) -> list[_Member]:
+    found, size = [], 0
+    for member in members:
+        found.append(member)
+        size += member.size
+        if len(found) > _MAX_MEMBERS or size > _MAX_UNPACKED_BYTES:
+            raise CannotRun(f"the archive unpacks to more than 2 GiB or {_MAX_MEMBERS:,} files")
+        if member.path.is_absolute() or ".." in member.path.parts or not member.path.parts:
+            raise CannotRun(f'the archive is refused: "{member.path}" is outside it')
+    return found
 
 
-def _fetch(cached: Path, location: str, commit: str) -> None:
-    # Only we write here, under a lock, so these are a killed command's.
-    for stale in cached.rglob("*.lock"):
-        stale.unlink()
-    fetch = ("-c", "gc.auto=0", "fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
-    with suppress(GitFailed):
-        git_as_user(cached, *fetch, "--depth=1", "--", location, commit)
-    if not _holds(cached, commit):
-        # Some servers hand out only branches and tags.
-        deepen = ["--unshallow"] if (cached / "shallow").exists() else []
-        git_as_user(cached, *fetch, *deepen, "--", location, "+refs/*:refs/remote/*")
-    if not _holds(cached, commit):
-        raise GitFailed(f"{location} has no commit {commit}")
-    git(cached, "update-ref", f"refs/pins/{commit}", commit)
-
-
-def _holds(cached: Path, name: str) -> bool:
-    try:
-        git(cached, "cat-file", "-e", f"{name}^{{commit}}")
-    except GitFailed:
-        return False
-    return True
+def _extract(members: list[_Member], folder: Path) -> None:
+    """Writes the members without leaving the folder. Debian 12's tarfile has no filter for that."""
+    tops = {member.path.parts[0] if member.path.parent.parts else None for member in members}
+    strip = 1 if len(tops) == 1 and None not in tops else 0
+    links = []
+    for member in members:
+        parts = member.path.parts[strip:]
+        if ".git" in map(str.lower, parts):
+            continue
+        target = clear_way(folder, "/".join(parts))
+        if member.link is not None:
+            target.symlink_to(member.link)
+            links.append(target)
+        elif content := member.open():
+            with content, target.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            target.chmod(0o755 if member.mode & 0o100 else 0o644)
+    for link in links:
+        if not Path(os.path.realpath(link)).is_relative_to(folder):
+            name = link.relative_to(folder)
+            raise CannotRun(f'the archive is refused: "{name}" links outside it')

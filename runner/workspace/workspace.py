@@ -1,4 +1,4 @@
-"""A workspace that someone takes away to work in, and later hands back."""
+"""A task's workspace: setting it up, running commands in it, and lending it to a person."""
 
 import filecmp
 import logging
@@ -24,22 +24,39 @@ from runner.records.text import quoted
 from runner.sandbox import Sandbox, Unsandboxed
 from runner.workspace.files import clear_way, empty_folder, kept_workspaces, lay_over, remove, walk
 from runner.workspace.git import git, new_repository, nul_separated
-from runner.workspace.snapshots import Change, Mirror, ProjectFiles, apply_patch, capture_change
+from runner.workspace.snapshots import Change, Mirror, ProjectFiles, capture_change
 from runner.workspace.sources import cached_archive, check_out, unpack
 
+NOTES = Path(".git/evallab")
+"""Where a person finds the prompt and `activate`: inside `.git`, so that they are in no diff."""
+_COMMAND_LIMIT_S = 3600
+# Python and make take a file for unchanged if an edit falls in the second of its unpacking.
+_LONG_AGO = (946_684_800, 946_684_800)
 
-# ~ The one environment in which a task's setup, baseline, agent and checks all run.
+_log = logging.getLogger("evallab")
+
+
+class SetupFailed(CannotRun):
+    """Fetching, setup or the baseline failed. The message has the command and its last lines."""
+
+    def __init__(self, ending: Ending, message: str, output: bytes = b"") -> None:
+        super().__init__(f"{message}\n{quoted(output.decode(errors='replace'))}".strip())
+        self.ending, self.output = ending, output
+
+
 @dataclass(frozen=True)
 class TaskShell:
+    """The one environment in which a task's setup, baseline, agent and checks all run."""
+
     task: Task
     root: Path
     tmp: Path
     sandbox: Sandbox
     online: bool = False
-    """Whatever the task says."""
+    """Whether commands have the network even if the task does not ask for it."""
 
     def for_setup(self) -> "TaskShell":
-        """Setup is the task author's code, and needs the network and the user's package caches."""
+        """Returns the shell for setup, the author's code, which needs the network and caches."""
         sandbox = self.sandbox if self.task.container else Unsandboxed()
         return replace(self, sandbox=sandbox, online=True)
 
@@ -71,9 +88,10 @@ class TaskShell:
             return self.sandbox.run(self.command(["/bin/sh", "-c", line], timeout), output)
 
 
-# ~ A prepared workspace, as actors and the grader use it.
 @dataclass(frozen=True)
 class Workspace:
+    """A prepared copy of a task's source, in which an actor works or the grader checks."""
+
     bundle: Bundle
     shell: TaskShell
     mirror: Mirror
@@ -85,30 +103,34 @@ class Workspace:
 
     @property
     def home(self) -> Path:
-        """For the agent CLI's own state."""
+        """The folder for the agent CLI's own state."""
         return self.root.with_name("home")
 
     @property
     def private(self) -> Path:
-        """For the runner's own files. No sandboxed command can see it."""
+        """The folder for the runner's own files. No sandboxed command can see it."""
         return self.root.with_name("private")
 
     def reset(self) -> None:
-        """As setup and the baseline left it, with nothing that came after."""
+        """Puts everything back as setup and the baseline left it."""
         self.mirror.restore()
         for folder in (self.shell.tmp, self.home, self.private):
             empty_folder(folder)
 
     def keep(self, name: str) -> None:
-        """Moves it aside to be looked at. The next reset makes a new one."""
+        """Moves the workspace aside to be looked at. The next reset makes a new one."""
         kept_workspaces().mkdir(exist_ok=True)
         if self.mirror.stands:
             self.root.rename(kept_workspaces() / name)
 
     def apply(self, patch: bytes) -> None:
-        apply_patch(self.mirror, patch)
+        """Applies a patch, or raises GitFailed, having changed nothing, if it does not fit."""
+        if patch.strip():
+            env = {"GIT_DIR": str(self.mirror.snapshot / ".git"), "GIT_WORK_TREE": "."}
+            git(self.root, "apply", "--whitespace=nowarn", "-", stdin=patch, env=env)
 
     def change(self) -> Change:
+        """Returns what was changed since the last reset, without the checks' own outputs."""
         checks = self.bundle.task.test
         junit = {Path(check.junit).as_posix() for check in checks if check.junit}
         artifacts = path_patterns(f"./{Path(p)}" for check in checks for p in check.artifacts)
@@ -119,31 +141,15 @@ class Workspace:
         return capture_change(self.mirror, self.contents, is_output, self.private / "git")
 
 
-# ~ From a task's source to a workspace that is ready for an agent.
-COMMAND_LIMIT_S = 3600
-# Python and make take a file for unchanged if an edit falls in the second of its unpacking.
-_LONG_AGO = (946_684_800, 946_684_800)
-
-log = logging.getLogger("evallab")
-
-
-class SetupFailed(CannotRun):
-    """Says which stage failed, with the command and the end of its output."""
-
-    def __init__(self, ending: Ending, message: str, output: bytes = b"") -> None:
-        super().__init__(f"{message}\n{quoted(output.decode(errors='replace'))}".strip())
-        self.ending, self.output = ending, output
-
-
 class CheckedOutSource(BaseModel):
-    """What was there before setup."""
+    """The files and folders that were there before setup."""
 
     contents: ProjectFiles
     folders: set[str]
 
 
 def set_up(bundle: Bundle, shell: TaskShell, log_file: Path) -> CheckedOutSource:
-    """Fills the empty workspace."""
+    """Fills an empty workspace with the task's source, and runs the task's setup."""
     task, root = bundle.task, shell.root
     try:
         if task.archive:
@@ -175,37 +181,8 @@ def finish_setup(
     return contents
 
 
-def _run_all(stage: str, lines: list[str], shell: TaskShell, log_file: Path) -> None:
-    for line in lines:
-        log.info("%s: %s: %s", shell.task.id, stage, line)
-        code = shell.run(line, COMMAND_LIMIT_S, log_file).code
-        if code != 0:
-            how = "ran for more than an hour" if code is None else f"exited with status {code}"
-            ending: Ending = "setup_failed" if stage == "setup" else "baseline_failed"
-            raise SetupFailed(ending, f"{stage} failed: `{line}` {how}.", log_file.read_bytes())
-
-
-def _commit(root: Path, contents: ProjectFiles) -> None:
-    """A new repository: one commit, and no remote, tag, reflog or shared object."""
-    new_repository(root)
-    (root / ".git/info/exclude").write_text(contents.exclude_file, errors="surrogateescape")
-    with (root / ".git/config").open("a") as config:
-        config.write("[user]\n\tname = agent\n\temail = agent@example.invalid\n")
-    names = nul_separated(sorted(contents.files))
-    # With this threshold the files go into one pack, which is quicker to restore than many.
-    git(
-        root, "-c", "core.bigFileThreshold=1", "update-index", "--add", "-z", "--stdin", stdin=names
-    )
-    quiet = ["-c", "core.logAllRefUpdates=false", "-c", "maintenance.auto=false"]
-    git(root, *quiet, "commit", "--quiet", "--allow-empty", "--message", "Start")
-
-
-# ~ A workspace that someone takes away to work in, and later hands back.
-NOTES = Path(".git/evallab")
-"""Inside `.git`, so that they are in no diff."""
-
-
 def prepare_at(bundle: Bundle, folder: Path) -> None:
+    """Prepares a workspace in an empty folder, for a person to work in and later hand back."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise BadInput(f"{folder} is not empty. Name a new folder.")
     image = bundle.task.container
@@ -213,10 +190,8 @@ def prepare_at(bundle: Bundle, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            shell, log = (
-                TaskShell(bundle.task, folder, Path(scratch), sandbox),
-                Path(scratch, "log"),
-            )
+            shell = TaskShell(bundle.task, folder, Path(scratch), sandbox)
+            log = Path(scratch, "log")
             finish_setup(bundle, shell, set_up(bundle, shell, log), log)
     except BaseException:
         for entry in folder.iterdir():
@@ -226,20 +201,13 @@ def prepare_at(bundle: Bundle, folder: Path) -> None:
 
 
 def write_notes(bundle: Bundle, shell: TaskShell) -> None:
+    """Leaves a person the prompt and an `activate` script, and marks which task this is."""
     notes = shell.root / NOTES
     notes.mkdir()
     shell.tmp.mkdir(exist_ok=True)
     (notes / "prompt.md").write_text(bundle.task.prompt, encoding="utf-8")
     (notes / "fingerprint").write_text(bundle.task_fingerprint)
-    (notes / "activate").write_text(_activation(shell), encoding="utf-8")
-
-
-def _activation(shell: TaskShell) -> str:
-    """Gives a person's terminal the task's environment, or a shell in its container."""
-    if isinstance(shell.sandbox, ContainerSandbox):
-        return shell.sandbox.shell_line(shell.for_setup().command(["/bin/sh"], 0)) + "\n"
-    variables = shell.task_variables.items()
-    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables)
+    (notes / "activate").write_text(_activation_script(shell), encoding="utf-8")
 
 
 def check_handed_back(bundle: Bundle, folder: Path) -> None:
@@ -251,17 +219,50 @@ def check_handed_back(bundle: Bundle, folder: Path) -> None:
 
 
 def copy_changes(folder: Path, workspace: Workspace) -> None:
+    """Makes the workspace's project files equal to those in a folder that was handed back."""
     present = {name for name, _ in workspace.contents.present(folder)}
     for name in workspace.contents.files - present:
         remove(workspace.root / name)
     for name in sorted(present):
         theirs, ours = folder / name, workspace.root / name
-        if not _same(theirs, ours):
+        if not _is_same_file(theirs, ours):
             shutil.copy(theirs, clear_way(workspace.root, name), follow_symlinks=False)
 
 
-def _same(one: Path, other: Path) -> bool:
+def _commit(root: Path, contents: ProjectFiles) -> None:
+    """Makes a new repository with one commit, and no remote, tag, reflog or shared object."""
+    new_repository(root)
+    (root / ".git/info/exclude").write_text(contents.exclude_file, errors="surrogateescape")
+    with (root / ".git/config").open("a") as config:
+        config.write("[user]\n\tname = agent\n\temail = agent@example.invalid\n")
+    names = nul_separated(sorted(contents.files))
+    # With this threshold the files go into one pack, which is quicker to restore than many.
+    one_pack = ["-c", "core.bigFileThreshold=1"]
+    git(root, *one_pack, "update-index", "--add", "-z", "--stdin", stdin=names)
+    quiet = ["-c", "core.logAllRefUpdates=false", "-c", "maintenance.auto=false"]
+    git(root, *quiet, "commit", "--quiet", "--allow-empty", "--message", "Start")
+
+
+def _run_all(stage: str, lines: list[str], shell: TaskShell, log_file: Path) -> None:
+    for line in lines:
+        _log.info("%s: %s: %s", shell.task.id, stage, line)
+        code = shell.run(line, _COMMAND_LIMIT_S, log_file).code
+        if code != 0:
+            how = "ran for more than an hour" if code is None else f"exited with status {code}"
+            ending: Ending = "setup_failed" if stage == "setup" else "baseline_failed"
+            raise SetupFailed(ending, f"{stage} failed: `{line}` {how}.", log_file.read_bytes())
+
+
+def _activation_script(shell: TaskShell) -> str:
+    """Returns what gives a person's terminal the task's environment, or a container's shell."""
+    if isinstance(shell.sandbox, ContainerSandbox):
+        return shell.sandbox.shell_line(shell.for_setup().command(["/bin/sh"], 0)) + "\n"
+    variables = shell.task_variables.items()
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables)
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
     if one.is_symlink() or other.is_symlink() or not other.is_file():
         return False
-    executable = os.access(one, os.X_OK), os.access(other, os.X_OK)
-    return executable[0] == executable[1] and filecmp.cmp(one, other, shallow=False)
+    same_mode = os.access(one, os.X_OK) == os.access(other, os.X_OK)
+    return same_mode and filecmp.cmp(one, other, shallow=False)

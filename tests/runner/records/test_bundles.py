@@ -1,14 +1,33 @@
-"""`validate`: every problem, with its file and line."""
+"""Loading bundles: every problem with its file and line, and what makes trials stale."""
 
 import pytest
 
+from runner.agent import configuration_fingerprint
+from runner.records.bundles import load_catalog
+from runner.records.lab import Lab
+from runner.records.trial import Configuration
 from tests.support import write_files
 
-TASK = "bundles/toy/add/task.yaml"
+FILE = "bundles/toy/add/task.yaml"
+TASK = """\
+id: add
+title: add subtracts
+suite: toy
+eval_type: regression
+language: python
+repo: https://example.test/calc
+commit: 0123456789012345678901234567890123456789
+prompt: |
+  add(2, 3) should be 5.
+  It is -1.
+setup: [make]
+test: [python3 check.py]
+hidden_files: hidden
+"""
 
 
 def line_of(lab, text):
-    lines = (lab.root / TASK).read_text().splitlines()
+    lines = (lab.root / FILE).read_text().splitlines()
     return max(number for number, line in enumerate(lines, 1) if text in line)
 
 
@@ -37,7 +56,7 @@ def test_every_problem_is_reported_at_once_with_its_line(lab):
         ("link.patch", "is a link that leaves the bundle"),
         ("again", 'repeated key "title"'),
     ]:
-        assert any(x.startswith(f"{TASK}:{line_of(lab, text)}: ") and words in x for x in lines)
+        assert any(x.startswith(f"{FILE}:{line_of(lab, text)}: ") and words in x for x in lines)
     assert 'evallab.yaml:2: unknown key "modle". Did you mean "model"?' in lines
     assert len(lab.json("validate", status=1)["problems"]) == 9
 
@@ -88,9 +107,9 @@ def test_an_imported_suite_keeps_its_workspace_and_lends_it_to_no_other(lab):
     ids=["size", "depth", "aliases", "loop", "latin-1", "list"],
 )
 def test_unreadable_yaml_is_refused_by_name(lab, text, words):
-    write_files(lab.root, {TASK: text})
+    write_files(lab.root, {FILE: text})
     stderr = lab.evallab("validate", status=1).stderr
-    assert stderr.startswith(TASK)
+    assert stderr.startswith(FILE)
     assert words in stderr
 
 
@@ -99,3 +118,51 @@ def test_commands_find_the_lab_or_say_how(lab):
     assert lab.json("validate", cwd=folder)["tasks"] == ["add"]
     assert lab.json("--lab", lab.root, "validate", cwd=lab.home)["tasks"] == ["add"]
     assert "evallab init" in lab.json("status", cwd=lab.home, status=2)["error"]
+
+
+def fingerprints(lab, text=TASK, **files):
+    write_files(lab.root / "bundles/toy/add", {"task.yaml": text, "hidden/check.py": "x\n"} | files)
+    bundle = load_catalog(Lab(lab.root)).checked().bundles["add"]
+    return bundle.task_fingerprint, bundle.grader_fingerprint
+
+
+def test_an_upgrade_changes_no_fingerprint(lab):
+    """If this fails, every user's trials have gone stale."""
+    assert fingerprints(lab) == (
+        "1:6fbd4fa162a747015e0a3c579459dc70",
+        "1:da808196930a82f3816a2477dc4197d8",
+    )
+    configuration = Configuration(adapter="codex", model="m", args=["-x"], description="any")
+    assert configuration_fingerprint(configuration) == "1:5d5d97b72db48d5fc2cf4e44bcf84415"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + TASK.replace("\n", "\r\n"),
+        TASK.encode("utf-16"),
+        "# A comment.\n---\nsetup: make\n\n" + TASK.replace("setup: [make]\n", ""),
+        TASK.replace("regression", "Regression").replace("add subtracts", "Another title"),
+        TASK.replace("example.test", "mirror.example.test") + "tags: [new]\nbaseline:\n",
+        TASK + "timeout: 900\nnetwork: no\nsuccess: {allowed_paths: []}\n",
+        TASK.replace("[python3 check.py]", "[{run: python3 check.py}]"),
+    ],
+    ids=["windows", "utf-16", "order", "case", "mirror", "defaults", "long form"],
+)
+def test_the_same_task_written_another_way(lab, text):
+    assert fingerprints(lab, text, **{"hidden/.DS_Store": "x"}) == fingerprints(lab)
+
+
+@pytest.mark.parametrize(
+    ("text", "files", "changed"),
+    [
+        (TASK.replace("is -1", "is wrong"), {}, [True, False]),
+        (TASK.replace("[make]", "[make all]"), {}, [True, False]),
+        (TASK + "timeout: 60\n", {}, [True, False]),
+        (TASK + "protected_paths: [tests/]\n", {}, [False, True]),
+        (TASK, {"hidden/check.py": "y\n"}, [False, True]),
+    ],
+)
+def test_a_change_to_the_task_or_to_the_grader(lab, text, files, changed):
+    before, after = fingerprints(lab), fingerprints(lab, text, **files)
+    assert [old != new for old, new in zip(before, after, strict=True)] == changed
