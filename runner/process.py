@@ -1,4 +1,4 @@
-"""Threads for trials, which Ctrl-C or a failure ends together with their processes."""
+"""Runs commands and threads so that a time limit, Ctrl-C or a failure leaves no process behind."""
 
 import os
 import re
@@ -17,8 +17,15 @@ from typing import Protocol, Self, TypeVar
 
 import psutil
 
-# ~ The part of the user's environment that a task's commands get.
-_NETWORK = re.compile(
+EVENTS_LIMIT = 16 * 1024 * 1024
+_LOG_LIMIT = 1024 * 1024
+OWNER_VARIABLE = "EVALLAB_OWNER"
+"""Marks a command's processes. They inherit it, also after they have left their parent's group."""
+TICK_S = 0.2
+_LONGEST_START_S = 600
+_LONGEST_AWAKE_GAP_S = 5  # If the clock jumps further between two ticks, the machine was asleep.
+_LONGEST_END_S = 5
+_NETWORK_VARIABLES = re.compile(
     # Proxies and certificates.
     r"(HTTPS?|ALL|NO)_PROXY|(NIX_)?SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE"
     r"|NODE_EXTRA_CA_CERTS|GIT_SSL_CAINFO"
@@ -29,7 +36,7 @@ _NETWORK = re.compile(
     r"|COREPACK_NPM_REGISTRY|GO(PROXY|SUMDB|PRIVATE)",
     re.IGNORECASE,
 )
-_THIS_MACHINE = re.compile(
+_MACHINE_VARIABLES = re.compile(
     r"HOME|USER|LOGNAME|SHELL|TZ|LANG|LC_\w+|XDG_CONFIG_(HOME|DIRS)"
     r"|(PIP|UV)_CACHE_DIR|NPM_CONFIG_CACHE"
     # Version managers, whose programs on PATH need these to find themselves.
@@ -37,39 +44,55 @@ _THIS_MACHINE = re.compile(
     r"|(VOLTA|RUSTUP|CARGO|JAVA)_HOME|GOROOT|DEVELOPER_DIR|SDKROOT",
     re.IGNORECASE,
 )
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+stopping = threading.Event()
+"""Once set, every command in every thread ends with KeyboardInterrupt."""
+called_off: ContextVar[Callable[[], bool]] = ContextVar("called_off", default=lambda: False)
+"""Answers whether one thread's commands must end so, in a process that serves several runs."""
 
 
-def allowed_environment() -> dict[str, str]:
-    path = os.pathsep.join(map(str, search_path()))
-    return _matching(_THIS_MACHINE) | network_settings() | {"PATH": path}
+@dataclass(frozen=True)
+class Command:
+    """A program to run, with its time limit in seconds and what a sandbox must let it reach."""
+
+    argv: Sequence[str]
+    folder: Path
+    environment: Mapping[str, str]
+    timeout: float
+    stdin: Path | None = None
+    writable: Sequence[Path] = ()
+    readable: Sequence[Path] = ()
+    """Paths that it needs even where a sandbox would hide them."""
+    network: bool = True
+    """Only a container can take the network away."""
+    stop: Callable[[subprocess.Popen[bytes]], None] | None = None
+    """Ends what a signal cannot reach, if the command has to be cut short."""
+    has_begun: Callable[[], bool] | None = None
+    """Until this is true the command is only being started, and its own time does not run."""
 
 
-def network_settings() -> dict[str, str]:
-    """The part that holds in a container too."""
-    return _matching(_NETWORK)
+@dataclass(frozen=True)
+class Exit:
+    """How a command ended. `code` is None if its time ran out."""
 
-
-def search_path() -> list[Path]:
-    """Less its relative entries, which in a workspace would mean the agent's own files."""
-    return [folder for folder in map(Path, os.get_exec_path()) if folder.is_absolute()]
-
-
-def _matching(names: re.Pattern[str]) -> dict[str, str]:
-    return {name: os.environ[name] for name in os.environ if names.fullmatch(name)}
-
-
-# ~ Output of any size, streamed to a file that keeps its start and its end.
-MIB = 1024 * 1024
-LOG_LIMIT = MIB
-EVENTS_LIMIT = 16 * MIB
+    code: int | None
+    duration_s: float
+    slept: bool = False
+    """Whether the machine slept meanwhile, which `duration_s` leaves out."""
 
 
 class OutputSink(Protocol):
+    """Where a command's output goes, as it arrives."""
+
     def write(self, chunk: bytes) -> None: ...
 
 
 class CappedLog:
-    def __init__(self, path: Path, limit: int = LOG_LIMIT) -> None:
+    """A file for output of any size, which keeps the start and the end within `limit` bytes."""
+
+    def __init__(self, path: Path, limit: int = _LOG_LIMIT) -> None:
         self._file = path.open("wb")
         self._tail_limit = limit // 4
         self._room = limit - self._tail_limit
@@ -83,7 +106,8 @@ class CappedLog:
         written = self._file.write(chunk[: self._room])
         self._room -= written
         self._tail += chunk[written:]
-        if (surplus := len(self._tail) - self._tail_limit) > 0:
+        surplus = len(self._tail) - self._tail_limit
+        if surplus > 0:
             del self._tail[:surplus]
             self._cut += surplus
 
@@ -94,100 +118,11 @@ class CappedLog:
             self._file.write(self._tail)
 
 
-# ~ Ends everything that a command started.
-MARK = "EVALLAB_OWNER"
-"""A variable that children inherit, also after they have left their parent's group."""
-_PATIENCE_S = 5
-
-
-def descendants(pid: int) -> list[psutil.Process]:
-    try:
-        return psutil.Process(pid).children(recursive=True)
-    except psutil.Error:
-        return []
-
-
-def end_group(leader: int) -> None:
-    # macOS answers "not permitted" when only zombies are left.
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, signal.SIGKILL)
-
-
-def end_marked(mark: str) -> None:
-    """Until none is left, since one may start another while the list is being made."""
-    give_up = time.monotonic() + _PATIENCE_S
-    while (found := _marked(mark)) and time.monotonic() < give_up:
-        end_all(found)
-
-
-def end_all(processes: Iterable[psutil.Process]) -> None:
-    """Returns once they can write no more."""
-    processes = list(processes)
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
-    give_up = time.monotonic() + _PATIENCE_S
-    while any(map(_alive, processes)) and time.monotonic() < give_up:
-        time.sleep(0.005)
-
-
-def _alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
-def _marked(mark: str) -> list[psutil.Process]:
-    found = []
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if process.environ().get(MARK) == mark:
-                found.append(process)
-    return found
-
-
-# ~ Runs one command to its end, its time limit, or the user's Ctrl-C.
-TICK_S = 0.2
-LONGEST_START_S = 600
-LONGEST_AWAKE_GAP_S = 5
-"""If the clock jumps further between two ticks, the machine was asleep."""
-
-stopping = threading.Event()
-"""Once set, every command in every thread ends with KeyboardInterrupt."""
-called_off: ContextVar[Callable[[], bool]] = ContextVar("called_off", default=lambda: False)
-"""The same for one thread, in a process that serves several runs."""
-
-
-@dataclass(frozen=True)
-class Command:
-    argv: Sequence[str]
-    folder: Path
-    environment: Mapping[str, str]
-    timeout: float
-    stdin: Path | None = None
-    writable: Sequence[Path] = ()
-    readable: Sequence[Path] = ()
-    """Needed even where a sandbox would hide them."""
-    network: bool = True
-    """Only a container can take it away."""
-    stop: Callable[[subprocess.Popen[bytes]], None] | None = None
-    """Ends what a signal cannot reach, if the command has to be cut short."""
-    has_begun: Callable[[], bool] | None = None
-    """Until then it is only being started, and its own time does not run."""
-
-
-@dataclass(frozen=True)
-class Exit:
-    code: int | None
-    """None if its time ran out."""
-    duration_s: float
-    slept: bool = False
-
-
 def run_command(command: Command, stdout: OutputSink, stderr: OutputSink | None = None) -> Exit:
-    """Without `stderr`, both streams go to `stdout`. Nothing that it started outlives it."""
+    """Runs a command to its end, its time limit or Ctrl-C. Nothing that it started outlives it.
+
+    Without `stderr`, both streams go to `stdout`.
+    """
     if stopping.is_set():
         raise KeyboardInterrupt
     with (command.stdin or Path(os.devnull)).open("rb") as stdin:
@@ -205,15 +140,15 @@ def run_command(command: Command, stdout: OutputSink, stderr: OutputSink | None 
             (stderr or stdout).write(f"{error}\n".encode())
             return Exit(127, 0)
     with process, selectors.PollSelector() as pipes:
-        for pipe, capture in ((process.stdout, stdout), (process.stderr, stderr)):
+        for pipe, sink in ((process.stdout, stdout), (process.stderr, stderr)):
             if pipe:
-                pipes.register(pipe, selectors.EVENT_READ, capture)
+                pipes.register(pipe, selectors.EVENT_READ, sink)
         try:
             ended = _watch(process, pipes, command)
         finally:
-            _end(process, command)
+            _end_command(process, command)
         give_up = time.monotonic() + 1
-        while _pump(pipes, 0) and time.monotonic() < give_up:
+        while _copy_output(pipes, 0) and time.monotonic() < give_up:
             pass
     return ended
 
@@ -221,27 +156,30 @@ def run_command(command: Command, stdout: OutputSink, stderr: OutputSink | None 
 def _watch(
     process: subprocess.Popen[bytes], pipes: selectors.BaseSelector, command: Command
 ) -> Exit:
-    starting, awake, slept, last = 0.0, 0.0, False, time.time()
-    while process.poll() is None and awake < command.timeout and starting < LONGEST_START_S:
+    starting_s, awake_s, slept, last_tick = 0.0, 0.0, False, time.time()
+    while process.poll() is None and awake_s < command.timeout and starting_s < _LONGEST_START_S:
         has_begun = command.has_begun is None or command.has_begun()
-        if stopping.is_set() or called_off.get()():
+        is_called_off = called_off.get()
+        if stopping.is_set() or is_called_off():
             raise KeyboardInterrupt
         if pipes.get_map():
-            _pump(pipes, TICK_S)
+            _copy_output(pipes, TICK_S)
         else:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(TICK_S)
-        gap, last = (now := time.time()) - last, now
-        if gap > LONGEST_AWAKE_GAP_S:
+        now = time.time()
+        gap_s, last_tick = max(now - last_tick, 0), now
+        if gap_s > _LONGEST_AWAKE_GAP_S:
             slept = True
         elif has_begun:
-            awake += max(gap, 0)
+            awake_s += gap_s
         else:
-            starting += max(gap, 0)
-    return Exit(process.poll(), round(awake, 3), slept)
+            starting_s += gap_s
+    return Exit(process.poll(), round(awake_s, 3), slept)
 
 
-def _pump(pipes: selectors.BaseSelector, wait_s: float) -> bool:
+def _copy_output(pipes: selectors.BaseSelector, wait_s: float) -> bool:
+    """Copies what each pipe holds to its sink, and returns whether any pipe was ready."""
     ready = pipes.select(wait_s)
     for key, _ in ready:
         if chunk := os.read(key.fd, 1 << 16):
@@ -251,26 +189,91 @@ def _pump(pipes: selectors.BaseSelector, wait_s: float) -> bool:
     return bool(ready)
 
 
-def _end(process: subprocess.Popen[bytes], command: Command) -> None:
+def _end_command(process: subprocess.Popen[bytes], command: Command) -> None:
     if command.stop and process.poll() is None:
         command.stop(process)
-    children: list[psutil.Process] = []
+    descendants: list[psutil.Process] = []
     if process.poll() is None:
-        children = descendants(process.pid)
-    end_group(process.pid)
-    end_all(children)
-    if mark := command.environment.get(MARK):
+        with suppress(psutil.Error):
+            descendants = psutil.Process(process.pid).children(recursive=True)
+    # macOS answers "not permitted" when only zombies are left.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    _kill(descendants)
+    if mark := command.environment.get(OWNER_VARIABLE):
         end_marked(mark)
     process.wait()
 
 
-# ~ Threads for trials, which Ctrl-C or a failure ends together with their processes.
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+def end_marked(mark: str) -> None:
+    """Kills every process whose `OWNER_VARIABLE` is `mark`."""
+    give_up = time.monotonic() + _LONGEST_END_S
+    # Until none is left, since one may start another while the list is being made.
+    while (found := _marked_processes(mark)) and time.monotonic() < give_up:
+        _kill(found)
+
+
+def _marked_processes(mark: str) -> list[psutil.Process]:
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.environ().get(OWNER_VARIABLE) == mark:
+                found.append(process)
+    return found
+
+
+def _kill(processes: list[psutil.Process]) -> None:
+    """Kills the processes, and returns once they can write no more."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    give_up = time.monotonic() + _LONGEST_END_S
+    while any(map(_is_alive, processes)) and time.monotonic() < give_up:
+        time.sleep(0.005)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def allowed_environment() -> dict[str, str]:
+    """Returns the part of the user's environment that a task's commands get."""
+    path = os.pathsep.join(map(str, search_path()))
+    return _variables_matching(_MACHINE_VARIABLES) | network_variables() | {"PATH": path}
+
+
+def network_variables() -> dict[str, str]:
+    """Returns the user's proxies, certificates and indexes, which hold in a container too."""
+    return _variables_matching(_NETWORK_VARIABLES)
+
+
+def search_path() -> list[Path]:
+    """Returns PATH less its relative entries, which in a workspace would be the agent's files."""
+    return [folder for folder in map(Path, os.get_exec_path()) if folder.is_absolute()]
+
+
+def _variables_matching(names: re.Pattern[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if names.fullmatch(name)}
+
+
+def in_parallel(
+    jobs: int, work: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> list[_Result]:
+    """Calls `work` on each item, `jobs` at a time, and returns the results in the items' order."""
+    with job_threads(jobs) as threads:
+        futures = [threads.submit(work, item) for item in items]
+        for future in as_completed(futures):
+            future.result()  # So that the first failure stops the others.
+    return [future.result() for future in futures]
 
 
 @contextmanager
 def job_threads(jobs: int) -> Iterator[ThreadPoolExecutor]:
+    """Opens a pool of threads, which Ctrl-C or a failure ends together with their commands."""
     threads = ThreadPoolExecutor(jobs)
     try:
         yield threads
@@ -279,12 +282,3 @@ def job_threads(jobs: int) -> Iterator[ThreadPoolExecutor]:
         raise
     finally:
         threads.shutdown(cancel_futures=True)
-
-
-def in_parallel(jobs: int, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """In the order of `items`."""
-    with job_threads(jobs) as threads:
-        futures = [threads.submit(work, item) for item in items]
-        for future in as_completed(futures):
-            future.result()
-    return [future.result() for future in futures]

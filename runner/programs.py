@@ -1,10 +1,10 @@
-"""Which of the selected tasks this machine can run."""
+"""The programs that tasks require, and so which tasks this machine can run."""
 
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -14,47 +14,110 @@ from runner.records.bundles import Bundle
 from runner.records.errors import CannotRun
 from runner.records.task import WorkspaceKeys, split_requirement
 
-# ~ The programs that tasks require: where they are, and their versions.
 BROWSER = "chromium"
+_MAC_BROWSERS = ("Chromium", "Google Chrome", "Microsoft Edge")
 _BROWSERS = [
     *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable"),
-    *(
-        f"/Applications/{name}.app/Contents/MacOS/{name}"
-        for name in ("Chromium", "Google Chrome", "Microsoft Edge")
-    ),
+    *(f"/Applications/{name}.app/Contents/MacOS/{name}" for name in _MAC_BROWSERS),
     "/opt/google/chrome/chrome",
 ]
-_VERSION_ARGUMENTS = {"go": "version", "java": "-version"}
-_FIND_AND_ASK = (
+_VERSION_ARGS = {"go": "version", "java": "-version"}
+_PRINT_PATH_AND_VERSION = (
     'for name; do command -v "$name" && { text=$("$name" "$0" 2>&1) && echo "$text"; break; }; done'
 )
 
 
 @dataclass(frozen=True)
 class Program:
+    """A program that was found, with its version if it printed one."""
+
     path: str
     version: str | None
 
 
+def split_runnable(
+    bundles: Sequence[Bundle], named: Collection[str]
+) -> tuple[list[Bundle], dict[str, str]]:
+    """Splits off the tasks that this machine cannot run. A missing engine or image is an error."""
+    require_images(bundles)
+    return split_by(missing_needs, bundles, named)
+
+
+def split_by(
+    needs_of: Callable[[Bundle], list[str]], bundles: Sequence[Bundle], named: Collection[str]
+) -> tuple[list[Bundle], dict[str, str]]:
+    """Returns the bundles that need nothing more, and by task id why each other is skipped.
+
+    It is an error to skip a task that the user `named`, or to skip them all.
+    """
+    needs = {bundle.id: needs_of(bundle) for bundle in bundles}
+    skipped = {task: f"needs {', '.join(missing)}" for task, missing in needs.items() if missing}
+    runnable = [bundle for bundle in bundles if bundle.id not in skipped]
+    if skipped and (not runnable or any(task in skipped for task in named)):
+        listed = "".join(f"{task} {why}.\n" for task, why in skipped.items())
+        raise CannotRun(f"{listed}Install what is missing, then check with: evallab doctor")
+    return runnable, skipped
+
+
+def require_images(bundles: Iterable[Bundle]) -> None:
+    """Raises CannotRun unless this machine has the container image of each task that names one."""
+    for bundle in bundles:
+        if bundle.task.container:
+            find_image(bundle.task.container)
+
+
+def missing_needs(bundle: Bundle) -> list[str]:
+    """Returns, in words, each thing that a task needs and this machine or its image lacks."""
+    task = bundle.task
+    fetchers = ["git", "npm"] if task.archive and task.archive.registry == "npm" else ["git"]
+    needs = [f"{name} (not on PATH)" for name in fetchers if not shutil.which(name)]
+    try:
+        require_images([bundle])
+        needs += list(_unmet_requirements(task))
+    except CannotRun as error:
+        needs.append(f"a container ({' '.join(str(error).split())})")
+    return list(dict.fromkeys(needs))
+
+
+def _unmet_requirements(task: WorkspaceKeys) -> Iterator[str]:
+    where = f"in {task.container}" if task.container else "on PATH"
+    for requirement in task.requires:
+        name, versions = split_requirement(requirement)
+        program = find_program(name, task.container)
+        if program is None:
+            yield f"{requirement} (not {where})"
+        elif versions and not (program.version and program.version in versions):
+            yield f"{requirement} (found {program.version or 'an unknown version'})"
+
+
+def required_programs(task: WorkspaceKeys) -> dict[str, Program]:
+    """Returns the programs that a task requires, by name, less any that cannot be found."""
+    names = (split_requirement(requirement)[0] for requirement in task.requires)
+    programs = {name: find_program(name, task.container) for name in names}
+    return {name: program for name, program in programs.items() if program}
+
+
 @cache
 def find_program(name: str, image: str | None = None) -> Program | None:
-    """On this machine, or in the image."""
+    """Looks for a program in the image if one is given, or else on this machine."""
     names = _BROWSERS if name == BROWSER else [name]
-    asking = _VERSION_ARGUMENTS.get(name, "--version")
+    version_arg = _VERSION_ARGS.get(name, "--version")
     if image:
-        argv = ["/bin/sh", "-c", _FIND_AND_ASK, asking, *names]
+        argv = ["/bin/sh", "-c", _PRINT_PATH_AND_VERSION, version_arg, *names]
         path, _, text = ContainerSandbox(find_image(image)).printed(argv)[1].partition("\n")
     else:
         environment = allowed_environment()
-        paths = (shutil.which(name, path=environment["PATH"]) for name in names)
+        paths = (shutil.which(each, path=environment["PATH"]) for each in names)
         path = next(filter(None, paths), "")
-        text = path and command_output([path, asking], environment)
+        text = command_output([path, version_arg], environment) if path else ""
+    if not path:
+        return None
     version = re.search(r"\d+(\.\d+)+", text)
-    return Program(path, version[0] if version else None) if path else None
+    return Program(path, version[0] if version else None)
 
 
 def command_output(argv: Sequence[str], environment: Mapping[str, str]) -> str:
-    """What a quick command prints; nothing if it fails."""
+    """Runs a quick command and returns what it printed, or nothing if it failed."""
     try:
         done = subprocess.run(
             argv,
@@ -68,64 +131,3 @@ def command_output(argv: Sequence[str], environment: Mapping[str, str]) -> str:
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return "" if done.returncode else (done.stdout + done.stderr).decode(errors="replace")
-
-
-def required_programs(task: WorkspaceKeys) -> dict[str, Program]:
-    """Those that were found."""
-    names = (split_requirement(requirement)[0] for requirement in task.requires)
-    return {name: program for name in names if (program := find_program(name, task.container))}
-
-
-def unmet_requirements(task: WorkspaceKeys) -> list[str]:
-    """Each requirement that this machine, or the task's image, does not meet, in words."""
-    found = []
-    for requirement in task.requires:
-        name, versions = split_requirement(requirement)
-        program = find_program(name, task.container)
-        if program is None:
-            found.append(
-                f"{requirement} (not {f'in {task.container}' if task.container else 'on PATH'})"
-            )
-        elif versions and not (program.version and program.version in versions):
-            found.append(f"{requirement} (found {program.version or 'an unknown version'})")
-    return found
-
-
-# ~ Which of the selected tasks this machine can run.
-Split = tuple[list[Bundle], dict[str, str]]
-"""The runnable, and why each other is skipped."""
-
-
-def missing_needs(bundle: Bundle) -> list[str]:
-    task = bundle.task
-    from_npm = task.archive is not None and task.archive.registry == "npm"
-    to_fetch = [name for name in ["git", *["npm"] * from_npm] if not shutil.which(name)]
-    try:
-        require_images([bundle])
-        needs = unmet_requirements(task)
-    except CannotRun as error:
-        needs = [f"a container ({' '.join(str(error).split())})"]
-    return list(dict.fromkeys([*(f"{name} (not on PATH)" for name in to_fetch), *needs]))
-
-
-def require_images(bundles: Iterable[Bundle]) -> None:
-    for bundle in bundles:
-        if bundle.task.container:
-            find_image(bundle.task.container)
-
-
-def split_runnable(bundles: Sequence[Bundle], named: Collection[str]) -> Split:
-    """A task is never skipped if it is `named`, nor for want of its engine or image."""
-    require_images(bundles)
-    return split_by(missing_needs, bundles, named)
-
-
-def split_by(
-    needs_of: Callable[[Bundle], list[str]], bundles: Sequence[Bundle], named: Collection[str]
-) -> Split:
-    skipped = {b.id: f"needs {', '.join(needs)}" for b in bundles if (needs := needs_of(b))}
-    runnable = [bundle for bundle in bundles if bundle.id not in skipped]
-    if skipped and not (runnable and skipped.keys().isdisjoint(named)):
-        listed = "".join(f"{task} {why}.\n" for task, why in skipped.items())
-        raise CannotRun(f"{listed}Install what is missing, then check with: evallab doctor")
-    return runnable, skipped

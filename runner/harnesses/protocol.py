@@ -1,4 +1,10 @@
-"""What an adapter provides. Processes, time limits, redaction and retries are the runner's."""
+"""The harness protocol: what an adapter provides so that the runner can use an agent CLI.
+
+The runner gives a `Job` to `Harness.launch`, starts the `Launch` that comes back, and gives the
+`Output` to `Harness.read` for a `Reading`. Processes, time limits, redaction and retries are the
+runner's. An adapter inherits from nothing: it needs only the members of `Harness`, and may add
+those of `Resumable`, `Remembering` and `Rehearsable`. Import all of these from `evallab.api`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,16 +18,19 @@ from runner.records.trial import Usage
 
 @dataclass(frozen=True)
 class Job:
-    """One start of an agent CLI."""
+    """What the runner asks for in one start of an agent CLI."""
 
     executable: str
     prompt_file: Path
     workspace: Path
+    """The CLI's working folder, which holds the source that the agent is to change."""
     home: Path
-    """Writable, gone after the trial, and empty unless `Resumable` or `Remembering` need it."""
+    """A folder for the CLI's own files, deleted after the trial. It starts empty, but for what
+    `Resumable` or `Remembering` keep."""
     model: str | None
+    """The model that the user asked for. None leaves the choice to the CLI."""
     args: Sequence[str]
-    """The user's further arguments."""
+    """The user's further arguments for the CLI."""
     network: bool
     """Whether the agent's commands need sockets."""
     environment: Mapping[str, str]
@@ -29,34 +38,37 @@ class Job:
     user_environment: Mapping[str, str]
     """Where to look for a login. In a rehearsal it holds only a throwaway HOME."""
     pass_env: Sequence[str]
-    """Names that the runner adds for the CLI, to keep from the agent's commands where it can."""
+    """Variables that the runner adds for the CLI. Keep them from the agent's commands if it can."""
     scripted_url: str | None = None
     """In a rehearsal: the only model to talk to, with a dummy key, whatever `args` say."""
     writable: Sequence[Path] = ()
     """In a sequence: folders that the agent must be able to write, whatever the CLI's defaults."""
     remembers: bool = False
-    """In a sequence: the CLI's own memory is wanted."""
+    """In a sequence: whether the CLI's own memory is wanted."""
 
 
 @dataclass(frozen=True)
 class Launch:
+    """The command that starts an agent CLI, which the runner runs in the workspace."""
+
     argv: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
-    """Added to the task's."""
+    """Variables to add to the task's environment."""
     stdin: Path | None = None
     secrets: Sequence[str] = ()
     """Values to redact from everything that is stored."""
     writable: Sequence[Path] = ()
-    """What the login needs outside `home`."""
+    """Paths outside `Job.home` that the CLI must be able to write, to refresh its login."""
     output_file: Path | None = None
     """Where the CLI writes its events, if not to standard output."""
 
 
 @dataclass(frozen=True)
 class Output:
-    """What a CLI left behind. The files are already capped in size."""
+    """What an agent CLI left behind. The files are already capped in size."""
 
     events: Path
+    """Its standard output, or a copy of `Launch.output_file`."""
     stderr: Path
     exit_code: int | None
     """None if the runner ended it."""
@@ -65,8 +77,11 @@ class Output:
 
 @dataclass
 class Reading:
+    """What an adapter learnt from a CLI's output: the transcript, the usage and how it ended."""
+
     events: list[Event] = field(default_factory=list)
     model: str | None = None
+    """The model that answered, if the CLI says."""
     usage: Usage = field(default_factory=Usage)
     ending: Ending = "finished"
     """Decided by the CLI's own error fields alone, never by what the agent wrote."""
@@ -79,36 +94,40 @@ class Reading:
     session: str | None = None
     """The conversation's id, for `Resumable.resume`."""
     usage_is_cumulative: bool = False
-    """`usage` includes the conversation's earlier turns."""
+    """Whether `usage` includes the conversation's earlier turns."""
 
 
 @dataclass(frozen=True)
 class Login:
+    """How the user is logged in to an agent CLI."""
+
     kind: Literal["api_key", "subscription", "none", "unknown"]
     detail: str
-    """Where it was found. For `none`, how to log in."""
+    """Where the login was found or, for `none`, how to log in. It is printed, so no secret."""
 
 
 class Harness(Protocol):
+    """An adapter, which knows how to start one agent CLI and how to read what it prints."""
+
     program: str
-    """Its name on PATH."""
+    """The CLI's name on PATH."""
     install: str
-    """A command that installs it."""
+    """A shell command that installs the CLI, shown to a user who lacks it."""
 
     def launch(self, job: Job) -> Launch:
-        """May write files into `job.home`."""
+        """Returns the command that does the job, having written any files it needs in `home`."""
 
     def read(self, output: Output) -> Reading:
-        """Unknown events and stray lines are kept, never fatal."""
+        """Returns what the output says. Unknown events and stray lines are kept, never fatal."""
 
     def login(self, environment: Mapping[str, str]) -> Login:
-        """The login that `launch` would use. It calls no provider."""
+        """Returns the login that `launch` would use, without calling any provider."""
 
     def private_paths(self, environment: Mapping[str, str]) -> list[Path]:
-        """Where the CLI keeps earlier conversations. The sandbox hides them from every agent."""
+        """Returns where the CLI keeps earlier conversations, to be hidden from every agent."""
 
     def version(self, run: Callable[[Sequence[str]], str]) -> str | None:
-        """`run` starts the CLI with the given arguments, and returns what it printed."""
+        """Returns the CLI's version. `run` starts it with some arguments and returns its output."""
 
 
 @runtime_checkable
@@ -116,27 +135,30 @@ class Resumable(Protocol):
     """A harness that can go on with a conversation. Any other is given the exchange so far."""
 
     def resume(self, job: Job, session: str) -> Launch:
-        """`job.home` is as the last turn left it. `read` then gives the new events only."""
+        """Returns the command that goes on with the conversation that `Reading.session` named.
+
+        `job.home` is as the last turn left it. `read` must then give the new events only.
+        """
 
 
 @runtime_checkable
 class Remembering(Protocol):
-    """A harness with a memory of its own."""
+    """A harness with a memory of its own, which a sequence can carry from step to step."""
 
     memory_files: Sequence[str]
-    """Patterns of the files in `job.home` that hold it. `*` matches slashes too."""
+    """Patterns of the files in `Job.home` that hold the memory. `*` matches slashes too."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """One reply of the scripted model: text, a tool call, or a failure."""
+    """One reply of the scripted model: text, a call of `tool` with `input`, or a failure."""
 
     text: str = ""
     reasoning: str = ""
     tool: str = ""
     input: Mapping[str, Any] | str = ""
     status: int = 200
-    """Any other status sends `error` as the body."""
+    """The reply's HTTP status. Any but 200 sends `error` as the body."""
     error: Mapping[str, Any] | None = None
     ready: Callable[[], bool] | None = None
     """The reply waits for this, since some CLIs ask again while a command is still running."""
@@ -144,10 +166,10 @@ class Step:
 
 @runtime_checkable
 class Rehearsable(Protocol):
-    """A harness that can talk to the scripted model."""
+    """A harness that can talk to the scripted model, at `Job.scripted_url`."""
 
     def shell_step(self, command: str) -> Step:
-        """The reply that makes the CLI run a command in the agent's shell."""
+        """Returns the reply that makes the CLI run a command in the agent's shell."""
 
     def last_step(self, message: str) -> Step:
-        """The reply that makes the CLI finish."""
+        """Returns the reply that makes the CLI finish with a message."""

@@ -1,8 +1,9 @@
-"""Serves a script of replies, in whichever API a request's path names."""
+"""The scripted model: a server on loopback that plays set replies in four providers' APIs."""
 
 import json
 import threading
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
@@ -11,187 +12,34 @@ from typing import Any, Self
 
 from runner.harnesses.protocol import Step
 
-# ~ What the scripted APIs share.
-Json = dict[str, Any]
+_Json = dict[str, Any]
 
-# Every reply reports these, so that a total shows how a CLI counts.
-PROMPT, CACHE_READ, CACHE_WRITE, OUTPUT, REASONING = 1000, 400, 100, 50, 20
-
-
-@dataclass(frozen=True)
-class Api:
-    """Each function takes the step, the request's number and the requested model."""
-
-    streamed: Callable[[Step, int, str], list[Json]]
-    whole: Callable[[Step, int, str], Json] | None = None
-
-
-# ~ OpenAI's Chat Completions API.
-def _chat_whole(step: Step, number: int, model: str) -> Json:
-    message: Json = {"role": "assistant", "content": step.text}
-    if step.tool:
-        function = {"name": step.tool, "arguments": json.dumps(step.input)}
-        call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
-        message["tool_calls"] = [call]
-    reason = "tool_calls" if step.tool else "stop"
-    return {
-        "id": f"chat_{number}",
-        "object": "chat.completion",
-        "created": 0,
-        "model": model,
-        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
-        "usage": {
-            "prompt_tokens": PROMPT,
-            "prompt_tokens_details": {"cached_tokens": CACHE_READ},
-            "completion_tokens": OUTPUT,
-            "completion_tokens_details": {"reasoning_tokens": REASONING},
-            "total_tokens": PROMPT + OUTPUT,
-        },
-    }
-
-
-def _chat_streamed(step: Step, number: int, model: str) -> list[Json]:
-    reply = _chat_whole(step, number, model)
-    (choice,) = reply["choices"]
-    choice["delta"] = choice.pop("message")
-    return [reply | {"object": "chat.completion.chunk"}]
-
-
-# ~ Google's Gemini API.
-def _gemini_whole(step: Step, number: int, model: str) -> Json:
-    parts: list[Json] = [{"text": step.text}] if step.text else []
-    if step.tool:
-        parts.append({"functionCall": {"name": step.tool, "args": step.input}})
-    return {
-        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
-        "usageMetadata": {
-            "promptTokenCount": PROMPT,
-            "cachedContentTokenCount": CACHE_READ,
-            "candidatesTokenCount": OUTPUT - REASONING,
-            "thoughtsTokenCount": REASONING,
-            "totalTokenCount": PROMPT + OUTPUT,
-        },
-    }
-
-
-def _gemini_streamed(step: Step, number: int, model: str) -> list[Json]:
-    return [_gemini_whole(step, number, model)]
-
-
-# ~ Anthropic's Messages API.
-def _messages_whole(step: Step, number: int, model: str) -> Json:
-    content: list[Json] = []
-    if step.reasoning:
-        content.append({"type": "thinking", "thinking": step.reasoning, "signature": "scripted"})
-    if step.text:
-        content.append({"type": "text", "text": step.text})
-    if step.tool:
-        call = {"id": f"toolu_{number}", "name": step.tool, "input": step.input}
-        content.append({"type": "tool_use", **call})
-    return {
-        "id": f"msg_{number}",
-        "type": "message",
-        "role": "assistant",
-        "model": model,
-        "content": content,
-        "stop_reason": "tool_use" if step.tool else "end_turn",
-        "usage": {
-            "input_tokens": PROMPT - CACHE_READ - CACHE_WRITE,
-            "cache_read_input_tokens": CACHE_READ,
-            "cache_creation_input_tokens": CACHE_WRITE,
-            "output_tokens": OUTPUT,
-        },
-    }
-
-
-def _messages_streamed(step: Step, number: int, model: str) -> list[Json]:
-    message = _messages_whole(step, number, model)
-    # As in the real API, output tokens are known only at the end.
-    opening = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
-    events: list[Json] = [{"type": "message_start", "message": message | opening}]
-    for index, block in enumerate(message["content"]):
-        start, delta = _in_two(block)
-        events += [
-            {"type": "content_block_start", "index": index, "content_block": start},
-            {"type": "content_block_delta", "index": index, "delta": delta},
-            {"type": "content_block_stop", "index": index},
-        ]
-    stop = {"stop_reason": message["stop_reason"]}
-    end = {"type": "message_delta", "delta": stop, "usage": {"output_tokens": OUTPUT}}
-    return [*events, end, {"type": "message_stop"}]
-
-
-def _in_two(block: Json) -> tuple[Json, Json]:
-    kind = block["type"]
-    if kind == "tool_use":
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-        return block | {"input": {}}, delta
-    return block | {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
-
-
-# ~ OpenAI's Responses API.
-def _responses_streamed(step: Step, number: int, model: str) -> list[Json]:
-    usage = {
-        "input_tokens": PROMPT,
-        "input_tokens_details": {"cached_tokens": CACHE_READ, "cache_write_tokens": CACHE_WRITE},
-        "output_tokens": OUTPUT,
-        "output_tokens_details": {"reasoning_tokens": REASONING},
-        "total_tokens": PROMPT + OUTPUT,
-    }
-    response = {"id": f"resp_{number}", "model": model}
-    return [
-        {"type": "response.created", "response": response},
-        *({"type": "response.output_item.done", "item": item} for item in _items(step, number)),
-        {"type": "response.completed", "response": {**response, "usage": usage}},
-    ]
-
-
-def _items(step: Step, number: int) -> list[Json]:
-    items: list[Json] = []
-    if step.reasoning:
-        summary = [{"type": "summary_text", "text": step.reasoning}]
-        items.append({"type": "reasoning", "id": f"rs_{number}", "summary": summary})
-    if step.text:
-        content = [{"type": "output_text", "text": step.text}]
-        items.append({"type": "message", "role": "assistant", "content": content})
-    if step.tool:
-        call = {"call_id": f"call_{number}", "name": step.tool}
-        if isinstance(step.input, str):
-            items.append({"type": "custom_tool_call", **call, "input": step.input})
-        else:
-            items.append({"type": "function_call", **call, "arguments": json.dumps(step.input)})
-    return items
-
-
-# ~ Serves a script of replies, in whichever API a request's path names.
-APIS = {
-    "/responses": Api(_responses_streamed),
-    "/messages": Api(_messages_streamed, _messages_whole),
-    "/chat/completions": Api(_chat_streamed, _chat_whole),
-    ":streamGenerateContent": Api(_gemini_streamed),
-    ":generateContent": Api(_gemini_streamed, _gemini_whole),
-}
-POLL_S = 0.05
+# Every reply reports these counts of tokens, so that a total shows how a CLI counts.
+_PROMPT, _CACHE_READ, _CACHE_WRITE, _OUTPUT, _REASONING = 1000, 400, 100, 50, 20
+_ALWAYS_STREAMED = ("/responses", ":streamGenerateContent")
+_POLL_S = 0.05
 
 
 # Not HTTPServer, whose reverse look-up of its own name can take half a minute on a Mac.
 class ScriptedModel(ThreadingTCPServer):
-    """Each of the agent's requests takes the next step, retries too. The last step repeats."""
+    """Answers each of an agent's requests with the next step, retries too. The last step repeats.
+
+    `numbered_after` keeps the replies' ids apart from those of a conversation's earlier turns.
+    """
 
     daemon_threads = True
 
     def __init__(self, steps: Sequence[Step], numbered_after: int = 0) -> None:
-        """`numbered_after` keeps its ids apart from those of a conversation's earlier turns."""
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(("127.0.0.1", 0), ScriptedHandler)
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
-        self.requests: list[Json] = []
+        self.requests: list[_Json] = []
         """The `headers` and `body` of each request that took a step."""
         self._steps, self._numbered_after = list(steps), numbered_after
         self._lock = threading.Lock()
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=[POLL_S], daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[_POLL_S], daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -199,7 +47,8 @@ class ScriptedModel(ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def reply_to(self, headers: dict[str, str], body: Json) -> tuple[Step, int]:
+    def take_step(self, headers: dict[str, str], body: _Json) -> tuple[Step, int]:
+        """Returns the step that answers a request, once it is ready, and the reply's number."""
         # Titles and summaries are asked for without tools. Codex may put its tools in `input`.
         if not body.get("tools") and "input" not in body:
             return Step(text="Scripted reply"), 0
@@ -208,16 +57,18 @@ class ScriptedModel(ThreadingTCPServer):
             number = len(self.requests)
         step = self._steps[min(number, len(self._steps)) - 1]
         while step.ready and not self._closed.is_set() and not step.ready():
-            self._closed.wait(POLL_S)
+            self._closed.wait(_POLL_S)
         return step, self._numbered_after + number
 
 
-class Handler(BaseHTTPRequestHandler):
+class ScriptedHandler(BaseHTTPRequestHandler):
+    """Answers one connection to the scripted model, in whichever API a request's path names."""
+
     server: ScriptedModel
     protocol_version = "HTTP/1.1"
 
     def log_message(self, *_: Any) -> None:
-        """Nothing goes to the terminal."""
+        """Keeps requests off the terminal."""
 
     def handle(self) -> None:
         with suppress(ConnectionError):  # A CLI that was stopped mid-request.
@@ -229,30 +80,26 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         path = self.path.partition("?")[0]
-        api = next((api for suffix, api in APIS.items() if path.endswith(suffix)), None)
+        api = next((api for suffix, api in _APIS.items() if path.endswith(suffix)), None)
         try:
-            body = json.loads(self.body())
+            body = json.loads(self.read_body())
         except ValueError:
             body = None
-        if api and isinstance(body, dict):
-            self._answer(api, body)
-        else:
+        if not api or not isinstance(body, dict):
             self.send(404, '{"error": {"message": "The scripted model has no such API."}}')
-
-    def body(self) -> bytes:
-        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-
-    def _answer(self, api: Api, body: Json) -> None:
+            return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        step, number = self.server.reply_to(headers, body)
-        model = body.get("model", "scripted")
+        step, number = self.server.take_step(headers, body)
+        reply = api(step, number, body.get("model", "scripted"))
         if step.status != 200:
             self.send(step.status, json.dumps(step.error or {}))
-        elif api.whole and not body.get("stream"):
-            self.send(200, json.dumps(api.whole(step, number, model)))
+        elif body.get("stream") or path.endswith(_ALWAYS_STREAMED):
+            self.send(200, "".join(map(_frame, reply.streamed())), "text/event-stream")
         else:
-            frames = map(_frame, api.streamed(step, number, model))
-            self.send(200, "".join(frames), "text/event-stream")
+            self.send(200, json.dumps(reply.whole()))
+
+    def read_body(self) -> bytes:
+        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
 
     def send(self, status: int, text: str, content_type: str = "application/json") -> None:
         data = text.encode()
@@ -263,6 +110,172 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
 
-def _frame(event: Json) -> str:
+def _frame(event: _Json) -> str:
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {json.dumps(event)}\n\n"
+
+
+@dataclass(frozen=True)
+class _ApiReply(ABC):
+    """A step in the words of one provider's API."""
+
+    step: Step
+    number: int
+    model: str
+
+    @abstractmethod
+    def whole(self) -> _Json:
+        """Returns the reply as one document."""
+
+    def streamed(self) -> list[_Json]:
+        """Returns the reply as server-sent events."""
+        return [self.whole()]
+
+
+class _ChatReply(_ApiReply):
+    """A reply of OpenAI's Chat Completions API."""
+
+    def whole(self) -> _Json:
+        message: _Json = {"role": "assistant", "content": self.step.text}
+        if self.step.tool:
+            function = {"name": self.step.tool, "arguments": json.dumps(self.step.input)}
+            call = {"index": 0, "id": f"call_{self.number}", "type": "function"}
+            message["tool_calls"] = [call | {"function": function}]
+        reason = "tool_calls" if self.step.tool else "stop"
+        return {
+            "id": f"chat_{self.number}",
+            "object": "chat.completion",
+            "created": 0,
+            "model": self.model,
+            "choices": [{"index": 0, "message": message, "finish_reason": reason}],
+            "usage": {
+                "prompt_tokens": _PROMPT,
+                "prompt_tokens_details": {"cached_tokens": _CACHE_READ},
+                "completion_tokens": _OUTPUT,
+                "completion_tokens_details": {"reasoning_tokens": _REASONING},
+                "total_tokens": _PROMPT + _OUTPUT,
+            },
+        }
+
+    def streamed(self) -> list[_Json]:
+        reply = self.whole()
+        (choice,) = reply["choices"]
+        choice["delta"] = choice.pop("message")
+        return [reply | {"object": "chat.completion.chunk"}]
+
+
+class _ResponsesReply(_ApiReply):
+    """A reply of OpenAI's Responses API."""
+
+    def whole(self) -> _Json:
+        step = self.step
+        items: list[_Json] = []
+        if step.reasoning:
+            summary = [{"type": "summary_text", "text": step.reasoning}]
+            items.append({"type": "reasoning", "id": f"rs_{self.number}", "summary": summary})
+        if step.text:
+            content = [{"type": "output_text", "text": step.text}]
+            items.append({"type": "message", "role": "assistant", "content": content})
+        if step.tool:
+            call = {"call_id": f"call_{self.number}", "name": step.tool}
+            if isinstance(step.input, str):
+                items.append({"type": "custom_tool_call", **call, "input": step.input})
+            else:
+                items.append({"type": "function_call", **call, "arguments": json.dumps(step.input)})
+        cached = {"cached_tokens": _CACHE_READ, "cache_write_tokens": _CACHE_WRITE}
+        usage = {
+            "input_tokens": _PROMPT,
+            "input_tokens_details": cached,
+            "output_tokens": _OUTPUT,
+            "output_tokens_details": {"reasoning_tokens": _REASONING},
+            "total_tokens": _PROMPT + _OUTPUT,
+        }
+        return {"id": f"resp_{self.number}", "model": self.model, "output": items, "usage": usage}
+
+    def streamed(self) -> list[_Json]:
+        response = self.whole()
+        items, usage = response.pop("output"), response.pop("usage")
+        return [
+            {"type": "response.created", "response": response},
+            *({"type": "response.output_item.done", "item": item} for item in items),
+            {"type": "response.completed", "response": response | {"usage": usage}},
+        ]
+
+
+class _MessagesReply(_ApiReply):
+    """A reply of Anthropic's Messages API."""
+
+    def whole(self) -> _Json:
+        step = self.step
+        blocks: list[_Json] = []
+        if step.reasoning:
+            blocks.append({"type": "thinking", "thinking": step.reasoning, "signature": "scripted"})
+        if step.text:
+            blocks.append({"type": "text", "text": step.text})
+        if step.tool:
+            call = {"id": f"toolu_{self.number}", "name": step.tool, "input": step.input}
+            blocks.append({"type": "tool_use", **call})
+        return {
+            "id": f"msg_{self.number}",
+            "type": "message",
+            "role": "assistant",
+            "model": self.model,
+            "content": blocks,
+            "stop_reason": "tool_use" if step.tool else "end_turn",
+            "usage": {
+                "input_tokens": _PROMPT - _CACHE_READ - _CACHE_WRITE,
+                "cache_read_input_tokens": _CACHE_READ,
+                "cache_creation_input_tokens": _CACHE_WRITE,
+                "output_tokens": _OUTPUT,
+            },
+        }
+
+    def streamed(self) -> list[_Json]:
+        message = self.whole()
+        # As in the real API, output tokens are known only at the end.
+        usage = message["usage"] | {"output_tokens": 1}
+        opening: _Json = message | {"content": [], "stop_reason": None, "usage": usage}
+        events: list[_Json] = [{"type": "message_start", "message": opening}]
+        for index, block in enumerate(message["content"]):
+            kind = block["type"]
+            if kind == "tool_use":
+                start = block | {"input": {}}
+                delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+            else:
+                start, delta = block | {kind: ""}, {"type": f"{kind}_delta", kind: block[kind]}
+            events += [
+                {"type": "content_block_start", "index": index, "content_block": start},
+                {"type": "content_block_delta", "index": index, "delta": delta},
+                {"type": "content_block_stop", "index": index},
+            ]
+        stop = {"stop_reason": message["stop_reason"]}
+        end = {"type": "message_delta", "delta": stop, "usage": {"output_tokens": _OUTPUT}}
+        return [*events, end, {"type": "message_stop"}]
+
+
+class GeminiReply(_ApiReply):
+    """A reply of Google's Gemini API."""
+
+    def whole(self) -> _Json:
+        parts: list[_Json] = [{"text": self.step.text}] if self.step.text else []
+        if self.step.tool:
+            parts.append({"functionCall": {"name": self.step.tool, "args": self.step.input}})
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+            "usageMetadata": {
+                "promptTokenCount": _PROMPT,
+                "cachedContentTokenCount": _CACHE_READ,
+                "candidatesTokenCount": _OUTPUT - _REASONING,
+                "thoughtsTokenCount": _REASONING,
+                "totalTokenCount": _PROMPT + _OUTPUT,
+            },
+        }
+
+
+_APIS: dict[str, type[_ApiReply]] = {
+    "/chat/completions": _ChatReply,
+    "/responses": _ResponsesReply,
+    "/messages": _MessagesReply,
+    ":generateContent": GeminiReply,
+    ":streamGenerateContent": GeminiReply,
+}

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from urllib.parse import parse_qsl
 
-from runner.harnesses.scripted_model import Handler, ScriptedModel, _gemini_whole
+from runner.harnesses.scripted_model import GeminiReply, ScriptedHandler, ScriptedModel
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -71,7 +71,7 @@ class Provider(ScriptedModel):
             return 200, tokens | {"refresh_token": self.refresh_token, "scope": "user:inference"}
 
 
-class _Proxy(Handler):
+class _Proxy(ScriptedHandler):
     def do_CONNECT(self):  # noqa: N802
         self.send_response(200)
         self.end_headers()
@@ -89,18 +89,18 @@ class _Proxy(Handler):
         }
         return self.send(200, json.dumps({"accounts": [{"id": "account", **routing}]}))
 
-    def body(self):
-        data = super().body()
+    def read_body(self):
+        data = super().read_body()
         return zstd.decompress(data) if self.headers["Content-Encoding"] == "zstd" else data
 
     def do_POST(self):  # noqa: N802
         if self.path.endswith("/token"):
-            text = self.body().decode()
+            text = self.read_body().decode()
             form = json.loads(text) if text.startswith("{") else dict(parse_qsl(text))
             status, reply = self.server.refresh(form.get("refresh_token"))
             self.send(status, json.dumps(reply))
         elif self.path.startswith(("/v1internal", "/tokeninfo")):
-            self._code_assist(json.loads(self.body() or "{}"))
+            self._code_assist(json.loads(self.read_body() or "{}"))
         else:
             super().do_POST()
 
@@ -108,7 +108,8 @@ class _Proxy(Handler):
         """Gemini's API for a Google account, which wraps the usual one."""
         if "streamGenerateContent" in self.path:
             headers = {name.lower(): value for name, value in self.headers.items()}
-            reply = _gemini_whole(*self.server.reply_to(headers, body["request"]), body["model"])
+            step, number = self.server.take_step(headers, body["request"])
+            reply = GeminiReply(step, number, body["model"]).whole()
             self.send(200, f"data: {json.dumps({'response': reply})}\n\n", "text/event-stream")
         else:
             account = {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "project"}
