@@ -195,7 +195,7 @@ def test_a_very_long_transcript_keeps_both_ends_and_says_so():
     items = ({"id": str(n), "type": "agent_message", "text": str(n)} for n in range(20_005))
     stream = stream_of({"type": "item.completed", "item": item} for item in items)
     texts = [event.text for event in read("codex", stream).events]
-    assert (texts[0], texts[10_000], texts[-1]) == ("0", "[… 5 events cut …]", "20004")
+    assert (texts[0], texts[2_500], texts[-1]) == ("0", "[… 15,005 events cut …]", "20004")
 
 
 def sample(name, path, exit_code=0):
