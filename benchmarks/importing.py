@@ -29,7 +29,7 @@ for path in pathlib.Path(sys.argv[1]).rglob("*.json"):
 
 @cache
 def chat(number: int) -> list[dict[str, object]]:
-    """Ten commands with their output: about 20 kB."""
+    """Returns a transcript of ten commands with their output: about 20 kB."""
     noise = random.Random(number)
     messages: list[dict[str, object]] = [{"role": "user", "content": "Fix the bug."}]
     for step in map(str, range(10)):
@@ -40,7 +40,7 @@ def chat(number: int) -> list[dict[str, object]]:
     return messages
 
 
-def harbor_job(folder: Path, trials: int) -> None:
+def write_harbor_job(folder: Path, trials: int) -> None:
     for number in range(trials):
         name = f"task-{number % TASKS}__{number:07}"
         result = {
@@ -56,7 +56,7 @@ def harbor_job(folder: Path, trials: int) -> None:
         (folder / name / "agent/trajectory.json").write_text(json.dumps(chat(number % TASKS)))
 
 
-def inspect_log(folder: Path, trials: int) -> None:
+def write_inspect_log(folder: Path, trials: int) -> None:
     header = {"status": "success", "eval": {"task": "made-up", "task_id": "1", "model": "none"}}
     with zipfile.ZipFile(folder / "log.eval", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("header.json", json.dumps(header))
@@ -67,13 +67,13 @@ def inspect_log(folder: Path, trials: int) -> None:
             archive.writestr(f"samples/{task}_epoch_{epoch + 1}.json", json.dumps(sample))
 
 
-def table(folder: Path, trials: int) -> None:
+def write_table(folder: Path, trials: int) -> None:
     rows = "".join(f"task-{number % TASKS},made-up,{number % 2}\n" for number in range(trials))
     (folder / "trials.csv").write_text(f"task,harness,passed\n{rows}")
 
 
-def measured(argv: list[str | Path], trials: int) -> tuple[float, float]:
-    """CPU seconds and peak megabytes, in a new lab."""
+def measure(argv: list[str | Path], trials: int) -> tuple[float, float]:
+    """Runs a command in a new lab, and returns its CPU seconds and peak megabytes."""
     with tempfile.TemporaryDirectory() as lab:
         Path(lab, "evallab.yaml").touch()
         with subprocess.Popen(argv, cwd=lab, stdout=subprocess.DEVNULL) as process:
@@ -87,21 +87,19 @@ def measured(argv: list[str | Path], trials: int) -> tuple[float, float]:
 def main() -> None:
     ours: list[str | Path] = [EVALLAB, "import"]
     cases: list[tuple[str, Callable[[Path, int], None], list[str | Path]]] = [
-        ("baseline, on the Harbor job", harbor_job, [sys.executable, "-c", BASELINE]),
-        ("Harbor job", harbor_job, ours),
-        ("Inspect AI log", inspect_log, ours),
-        ("table", table, ours),
+        ("baseline, on the Harbor job", write_harbor_job, [sys.executable, "-c", BASELINE]),
+        ("Harbor job", write_harbor_job, ours),
+        ("Inspect AI log", write_inspect_log, ours),
+        ("table", write_table, ours),
     ]
-    print(
-        f"| input | CPU s at {SIZES[0]:,} | at {SIZES[1]:,} | growth | MB at {SIZES[0]:,} ", end=""
-    )
-    print(f"| at {SIZES[1]:,} | growth |\n|---|--:|--:|--:|--:|--:|--:|")
+    sizes = f"at {SIZES[0]:,} | at {SIZES[1]:,} | growth"
+    print(f"| input | CPU s {sizes} | MB {sizes} |\n|---|--:|--:|--:|--:|--:|--:|")
     for name, make, argv in cases:
         results = []
         for trials in SIZES:
             with tempfile.TemporaryDirectory() as folder:
                 make(Path(folder), trials)
-                results.append(measured([*argv, folder], trials))
+                results.append(measure([*argv, folder], trials))
         pairs = zip(*results, strict=True)
         cells = (f"{small:.2f} | {large:.2f} | {large / small:.1f}×" for small, large in pairs)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

@@ -1,21 +1,29 @@
-"""`import` and `export`."""
+"""The commands `import` and `export`, and what they print."""
 
+from collections import Counter
 from enum import StrEnum
 from math import isfinite
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evallab.cli.options import Json, Select, open_lab
-from evallab.cli.terminal import exit_on, say, say_json, warn
+from evallab.cli.terminal import exit_on, say, say_json, say_table, warn
 from runner.records.errors import BadInput, Problem
+from runner.records.text import counted
+
+if TYPE_CHECKING:
+    from runner.exporters.exporting import ExportReport
+    from runner.importers.importing import ImportReport, ReconciledFigure, SourceReport
 
 commands = typer.Typer()
-PROBLEMS_SHOWN = 30
+_PROBLEMS_SHOWN = 30
+_FIGURES_SHOWN = 24
+"""Beyond this many, those that agree are only counted."""
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     CSV = "csv"
     JSONL = "jsonl"
     ATIF = "atif"
@@ -49,7 +57,6 @@ def import_results(
 
     It reads Harbor, Terminal-Bench, Inspect AI, SWE-bench and tables.
     """
-    from evallab.exchange.import_table import print_import
     from runner.importers.importing import import_path
     from runner.importers.source import ImportOptions
     from runner.records.fields import check_name
@@ -58,24 +65,16 @@ def import_results(
         check_name(suite, "--suite")
     if threshold is not None and not isfinite(threshold):
         raise BadInput("--threshold must be a number.")
-    report = import_path(
-        open_lab(context), path, ImportOptions(suite, harness, model, threshold, score)
-    )
+    options = ImportOptions(suite, harness, model, threshold, score)
+    report = import_path(open_lab(context), path, options)
     if not report.sources:
         raise BadInput("Nothing was imported.", report.problems)
     failure = _left_over(report.problems)
     if json:
         say_json(vars(report), failure)
     else:
-        print_import(report)
+        _print_import(report)
     exit_on(failure)
-
-
-def _left_over(problems: list[Problem]) -> BadInput | None:
-    advice = "The rest was imported. Mend these and import again: nothing is added twice."
-    if (unshown := len(problems) - PROBLEMS_SHOWN) > 0:
-        advice = f"… and {unshown:,} more, which --json lists.\n{advice}"
-    return BadInput(advice, problems[:PROBLEMS_SHOWN]) if problems else None
 
 
 @commands.command()
@@ -83,7 +82,7 @@ def export(
     context: typer.Context,
     select: Select = None,
     form: Annotated[
-        Format | None,
+        ExportFormat | None,
         typer.Option("--format", case_sensitive=False, help="Default: by --output, or else csv."),
     ] = None,
     output: Annotated[
@@ -103,21 +102,118 @@ def export(
     json: Json = False,
 ) -> None:
     """Write trials, transcripts, diffs or tasks for other tools."""
-    from evallab.exchange import exporting
-    from evallab.exchange.export_selection import ExportSelection
+    from generator.analysis.exports import ExportSelection
+    from runner.exporters import exporting
+    from runner.exporters.trials import OutgoingTrial
     from runner.records.bundles import load_catalog
+    from runner.records.store import load_runs
 
     if json and output is None:
         raise BadInput("--json reports on a file: give --output. For rows, use --format jsonl.")
-    chosen = form.value if form else output.suffix.lower().lstrip(".") if output else "csv"
+    by_suffix = output.suffix.lower().lstrip(".") if output else "csv"
+    chosen = form.value if form else by_suffix
     if form is None and chosen not in exporting.TABLES:
         raise BadInput(f"{output} ends in neither .csv nor .jsonl, so give --format.")
     if harness and chosen == "harbor":
         raise BadInput("--format harbor writes tasks, so --harness has no meaning. Leave it out.")
     lab = open_lab(context)
     selection = ExportSelection(load_catalog(lab).checked(), select or [], private, drafts)
-    exported = exporting.export(lab, selection, chosen, output, harness)
+    stored = load_runs(lab).checked()
+    if output:
+        exporting.check_output(lab, output, chosen)
+    elif chosen not in exporting.TABLES:
+        raise BadInput(f"--format {chosen} writes a folder. Name it with --output.")
+
+    if output and chosen == "harbor":
+        report = exporting.export_tasks(*selection.bundles(), stored, output)
+    else:
+        placed, left_out = selection.trials(stored, harness)
+        trials = [OutgoingTrial(*fields) for fields in placed]
+        if output:
+            report = exporting.export_trials(trials, left_out, chosen, output)
+        else:
+            report = exporting.ExportReport(len(trials), left_out).checked()
+            for line in exporting.TABLES[chosen](trials):
+                say(line)
     if json:
-        say_json({"format": chosen, "output": output} | vars(exported))
-    elif words := exporting.described(exported, chosen, output):
-        (say if output else warn)(words)
+        say_json({"format": chosen, "output": output} | vars(report))
+    else:
+        _print_export(report, chosen, output)
+
+
+def _left_over(problems: list[Problem]) -> BadInput | None:
+    advice = "The rest was imported. Mend these and import again: nothing is added twice."
+    if (unshown := len(problems) - _PROBLEMS_SHOWN) > 0:
+        advice = f"… and {unshown:,} more, which --json lists.\n{advice}"
+    return BadInput(advice, problems[:_PROBLEMS_SHOWN]) if problems else None
+
+
+def _print_import(report: "ImportReport") -> None:
+    numbers = ("passed", "failed", "excluded", "added")
+    say_table(
+        ("source", "kind", "suite", *numbers),
+        (
+            (str(s.path), s.origin, ", ".join(s.suites), *(f"{getattr(s, n):,}" for n in numbers))
+            for s in report.sources
+        ),
+        right=numbers,
+    )
+    _print_figures(report.sources)
+    lines = [f"{source.path}: {note}" for source in report.sources for note in source.notes]
+    causes = sum((source.exclusion_causes for source in report.sources), Counter[str]())
+    if causes:
+        listed = ", ".join(f"{cause} ({count:,})" for cause, count in causes.most_common(12))
+        lines.append(f"Excluded, not failed: {listed}.")
+    if report.passed_over:
+        names = ", ".join(map(str, report.passed_over[:5]))
+        lines.append(f"No results in {counted(len(report.passed_over), 'file')}, such as {names}.")
+    say("\n".join(["", *lines, _totals(report)]))
+
+
+def _print_figures(sources: list["SourceReport"]) -> None:
+    figures = [(source, figure) for source in sources for figure in source.figures]
+    shown = [pair for pair in figures if len(figures) <= _FIGURES_SHOWN or not pair[1].agrees]
+    if shown:
+        say()
+        say_table(
+            ("source", "figure", "its own", "ours", "difference"),
+            ((source.path.name, *_cells(figure)) for source, figure in shown),
+            right=("its own", "ours"),
+        )
+    if len(shown) < len(figures):
+        say(f" Ours agree with the sources' {len(figures) - len(shown):,} other figures.")
+
+
+def _cells(figure: "ReconciledFigure") -> tuple[str, ...]:
+    why = figure.explanation or "none"
+    if isinstance(figure.reproduced, float):
+        why += f": so counted, ours is {_number(figure.reproduced)}"
+    return figure.figure, _number(figure.source), _number(figure.ours), why
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+
+def _totals(report: "ImportReport") -> str:
+    counts = f"{report.passed:,} passed, {report.failed:,} failed, {report.excluded:,} excluded"
+    if report.others:
+        counts += f"; references, controls and rehearsals, which are in no rate: {report.others:,}"
+    if not report.added:
+        return f"Added nothing: {counted(report.already_here, 'trial')} already here ({counts})."
+    known = f", and {report.already_here:,} were already here" if report.already_here else ""
+    return (
+        f"Added {counted(report.added, 'trial')} as batch {report.batch}{known}: {counts}.\n"
+        "They are marked as imported, not verified here. Next: evallab summary, or evallab build"
+    )
+
+
+def _print_export(report: "ExportReport", form: str, output: Path | None) -> None:
+    if output:
+        things = counted(report.count, "task" if form == "harbor" else "trial")
+        lines = [f"Exported {things} to {output}.", report.omissions, *report.notes]
+        say("\n".join(filter(None, lines)))
+    elif report.omissions:  # Standard output holds the table.
+        warn(report.omissions)

@@ -1,1 +1,1 @@
-"""Writes a lab's trials and tasks for other tools."""
+"""Writes a lab's trials and tasks for other tools. Start with `exporting.py`."""

@@ -1,32 +1,28 @@
-"""Diffs as SWE-bench predictions. A file holds one for each task, so each repeat has a file."""
+"""Trials in other tools' formats: tables, ATIF transcripts and SWE-bench predictions."""
 
 import csv
 import io
 import json
-import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.harnesses.reading import JsonValue
-from runner.importers.source import TaskNames
-from runner.importers.table import guarded
-from runner.records.errors import BadInput
+from runner.importers.storing import TaskNames
+from runner.importers.table import guard_formulas
 from runner.records.fields import EvalType
-from runner.records.lab import Lab
 from runner.records.stored import DIFF, StoredTrial
 from runner.records.text import clean
 from runner.records.transcript import TOOL_CALLS, Event
 from runner.records.trial import LOCAL, Usage, sum_known
 
+_ATIF_VERSION = "ATIF-v1.8"
+_Cell = str | float | bool | None
+_Json = dict[str, Any]
 
-# ~ What every writer is given, and how its files reach their place.
-@dataclass(frozen=True)
-class Outgoing:
+
+class OutgoingTrial(NamedTuple):
     """A trial, placed as the summary places it."""
 
     stored: StoredTrial
@@ -37,48 +33,8 @@ class Outgoing:
     """Its harness, model and configuration, by the name that `compare` takes."""
 
 
-@dataclass
-class Exported:
-    count: int = 0
-    """Trials, or for Harbor tasks."""
-    left_out: Counter[str] = field(default_factory=Counter)
-    """By cause."""
-    notes: list[str] = field(default_factory=list)
-
-
-@contextmanager
-def whole_or_absent(lab: Lab, output: Path, folder: bool) -> Iterator[Path]:
-    """A path to write, which becomes `output` once it is complete."""
-    target = output.resolve()
-    for own in (lab.runs, lab.bundles):
-        if target.is_relative_to(own):
-            raise BadInput(f"{output} is inside {lab.relative(own)}/. Export somewhere else.")
-    # Files of an earlier export, a private task's perhaps, must not pass for part of this one.
-    if folder and target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise BadInput(f"{output} already exists. Name a new or empty folder.")
-    if not folder and target.exists() and not target.is_file():
-        raise BadInput(f"{output} is not a file. Name one, or leave --output out to print.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    holder = Path(tempfile.mkdtemp(prefix=".evallab-", dir=target.parent))
-    try:
-        new = holder / "new"
-        if folder:
-            new.mkdir()
-        yield new
-        new.replace(target)
-    finally:
-        shutil.rmtree(holder, ignore_errors=True)
-
-
-# ~ One row for each trial, as CSV or JSON Lines. `import` reads both back.
-Cell = str | float | bool | None
-
-
-def json_lines(trials: Iterable[Outgoing]) -> Iterator[str]:
-    return (json.dumps(_row(trial)) for trial in trials)
-
-
-def csv_lines(trials: Iterable[Outgoing]) -> Iterator[str]:
+def csv_lines(trials: Iterable[OutgoingTrial]) -> Iterator[str]:
+    """Yields a header and a row for each trial, which `import` reads back."""
     for number, row in enumerate(map(_row, trials)):
         if number == 0:
             yield ",".join(row)
@@ -87,13 +43,54 @@ def csv_lines(trials: Iterable[Outgoing]) -> Iterator[str]:
         yield line.getvalue()
 
 
-def _cell(value: Cell) -> str | float | None:
-    if isinstance(value, str):
-        return guarded(" ".join(clean(value).split()))
-    return int(value) if isinstance(value, bool) else value
+def json_lines(trials: Iterable[OutgoingTrial]) -> Iterator[str]:
+    return (json.dumps(_row(trial)) for trial in trials)
 
 
-def _row(trial: Outgoing) -> dict[str, Cell]:
+def write_atif(trials: Iterable[OutgoingTrial], folder: Path) -> Counter[str]:
+    """Writes each trial's transcript as ATIF, and returns how many were left out, by cause."""
+    left_out: Counter[str] = Counter()
+    for trial in trials:
+        result = trial.stored.result
+        steps = list(_steps(trial.stored.transcript()))
+        if not steps:
+            left_out["no transcript"] += 1
+            continue
+        (folder / result.task).mkdir(exist_ok=True)
+        text = json.dumps(_trajectory(trial, steps), indent=2)
+        (folder / result.task / f"{result.id}.json").write_text(text + "\n")
+    return left_out
+
+
+def write_predictions(trials: Iterable[OutgoingTrial], folder: Path) -> Counter[str]:
+    """Writes diffs as SWE-bench predictions, and returns how many were left out, by cause.
+
+    A file holds one for each task, so each repeat has a file.
+    """
+    repeats: Counter[tuple[str, str]] = Counter()
+    left_out: Counter[str] = Counter()
+    names = TaskNames([])
+    for trial in trials:
+        result = trial.stored.result
+        if obstacle := _obstacle(trial.stored):
+            left_out[obstacle] += 1
+            continue
+        path = trial.stored.folder / DIFF
+        try:
+            patch = path.read_bytes().decode() if path.is_file() else ""
+        except UnicodeDecodeError:
+            left_out["diff is not UTF-8"] += 1
+            continue
+        instance = result.imported.task if result.imported else result.task
+        repeats[trial.subject, instance] += 1
+        name = f"{names.of(trial.subject.replace('/', '__'))}.{repeats[trial.subject, instance]}"
+        row = {"instance_id": instance, "model_name_or_path": trial.subject, "model_patch": patch}
+        with (folder / f"{name}.jsonl").open("a") as file:
+            file.write(json.dumps(row) + "\n")
+    return left_out
+
+
+def _row(trial: OutgoingTrial) -> dict[str, _Cell]:
     stored, result = trial.stored, trial.stored.result
     usage, excluded, review = result.usage, stored.excluded, stored.review
     by_hand = excluded and excluded.by_hand
@@ -132,29 +129,50 @@ def _row(trial: Outgoing) -> dict[str, Cell]:
     }
 
 
-# ~ Transcripts in the Agent Trajectory Interchange Format.
-VERSION = "ATIF-v1.8"
-Json = dict[str, Any]
+def _cell(value: _Cell) -> str | float | None:
+    if isinstance(value, str):
+        return guard_formulas(" ".join(clean(value).split()))
+    return int(value) if isinstance(value, bool) else value
 
 
-def write_atif(trials: Iterable[Outgoing], folder: Path, exported: Exported) -> None:
-    for trial in trials:
-        result = trial.stored.result
-        steps = list(_steps(trial.stored.transcript()))
-        if not steps:
-            exported.left_out["no transcript"] += 1
-            continue
-        (folder / result.task).mkdir(exist_ok=True)
-        text = json.dumps(_trajectory(trial, steps), indent=2)
-        (folder / result.task / f"{result.id}.json").write_text(text + "\n")
-        exported.count += 1
+def _steps(events: Iterable[Event]) -> Iterator[_Json]:
+    """Yields one step for each event, so that a review's `step:N` means the same in both."""
+    for number, event in enumerate(events, 1):
+        if event.type in TOOL_CALLS:
+            yield _call(event, f"call-{number}")
+        elif event.type == "reasoning":
+            yield {"source": "agent", "message": "", "reasoning_content": event.text}
+        elif event.type in ("prompt", "message"):
+            yield {"source": "user" if event.type == "prompt" else "agent", "message": event.text}
+        else:
+            extra = _known({"type": event.type, "name": event.name})
+            yield {"source": "system", "message": event.text, "extra": extra}
 
 
-def _trajectory(trial: Outgoing, steps: list[Json]) -> Json:
+def _call(event: Event, call_id: str) -> _Json:
+    arguments: _Json
+    if event.type == "command":
+        name, arguments = "bash", {"command": event.text}
+    elif event.type == "edit":
+        name, arguments = event.name or "edit", {"paths": event.text.splitlines()}
+    else:
+        given = JsonValue.parse(event.text).value
+        name = event.name or "tool"
+        arguments = given if isinstance(given, dict) else {"input": event.text}
+    call = {"tool_call_id": call_id, "function_name": name, "arguments": arguments}
+    step: _Json = {"source": "agent", "message": "", "tool_calls": [call]}
+    if event.output is not None or event.exit_code is not None:
+        extra = _known({"exit_code": event.exit_code}) or None
+        result = {"source_call_id": call_id, "content": event.output, "extra": extra}
+        step["observation"] = {"results": [_known(result)]}
+    return step
+
+
+def _trajectory(trial: OutgoingTrial, steps: list[_Json]) -> _Json:
     stored, result = trial.stored, trial.stored.result
     agent = {"name": result.harness, "version": result.harness_version or "unknown"}
     return {
-        "schema_version": VERSION,
+        "schema_version": _ATIF_VERSION,
         "session_id": result.id,
         "agent": _known(agent | {"model_name": trial.model}),
         "steps": [{"step_id": number} | step for number, step in enumerate(steps, 1)],
@@ -164,14 +182,14 @@ def _trajectory(trial: Outgoing, steps: list[Json]) -> Json:
             "task": result.task,
             "origin": result.origin,
             "outcome": stored.outcome,
-            "excluded": stored.excluded and stored.excluded.reason,
+            "excluded": stored.excluded.reason if stored.excluded else None,
             "tests_tasks": bool(result.configuration and result.configuration.tests_tasks),
         },
     }
 
 
-def _metrics(usage: Usage) -> Json:
-    """ATIF's prompt tokens include the cached ones."""
+def _metrics(usage: Usage) -> _Json:
+    # ATIF's prompt tokens include the cached ones.
     prompt = sum_known(usage.input, usage.cache_read, usage.cache_write)
     extra = {
         "total_cache_creation_input_tokens": usage.cache_write,
@@ -188,69 +206,13 @@ def _metrics(usage: Usage) -> Json:
     )
 
 
-def _steps(events: Iterable[Event]) -> Iterator[Json]:
-    """One step for each event, so that a review's `step:N` points at the same thing in both."""
-    for number, event in enumerate(events, 1):
-        if event.type in TOOL_CALLS:
-            yield _call(event, f"call-{number}")
-        elif event.type == "reasoning":
-            yield {"source": "agent", "message": "", "reasoning_content": event.text}
-        elif event.type in ("prompt", "message"):
-            yield {"source": "user" if event.type == "prompt" else "agent", "message": event.text}
-        else:
-            extra = _known({"type": event.type, "name": event.name})
-            yield {"source": "system", "message": event.text, "extra": extra}
-
-
-def _call(event: Event, call_id: str) -> Json:
-    arguments: Json
-    if event.type == "command":
-        name, arguments = "bash", {"command": event.text}
-    elif event.type == "edit":
-        name, arguments = event.name or "edit", {"paths": event.text.splitlines()}
-    else:
-        given = JsonValue.parse(event.text).value
-        name = event.name or "tool"
-        arguments = given if isinstance(given, dict) else {"input": event.text}
-    call = {"tool_call_id": call_id, "function_name": name, "arguments": arguments}
-    step: Json = {"source": "agent", "message": "", "tool_calls": [call]}
-    if event.output is not None or event.exit_code is not None:
-        extra = _known({"exit_code": event.exit_code}) or None
-        result = {"source_call_id": call_id, "content": event.output, "extra": extra}
-        step["observation"] = {"results": [_known(result)]}
-    return step
-
-
-def _known(values: Json) -> Json:
+def _known(values: _Json) -> _Json:
     return {key: value for key, value in values.items() if value is not None}
 
 
-# ~ Diffs as SWE-bench predictions. A file holds one for each task, so each repeat has a file.
-def write_predictions(trials: Iterable[Outgoing], folder: Path, exported: Exported) -> None:
-    repeats: Counter[tuple[str, str]] = Counter()
-    names = TaskNames([])
-    for trial in trials:
-        result = trial.stored.result
-        if obstacle := _obstacle(trial.stored):
-            exported.left_out[obstacle] += 1
-            continue
-        path = trial.stored.folder / DIFF
-        try:
-            patch = path.read_bytes().decode() if path.is_file() else ""
-        except UnicodeDecodeError:
-            exported.left_out["diff is not UTF-8"] += 1
-            continue
-        instance = result.imported.task if result.imported else result.task
-        repeats[trial.subject, instance] += 1
-        name = f"{names.of(trial.subject.replace('/', '__'))}.{repeats[trial.subject, instance]}"
-        row = {"instance_id": instance, "model_name_or_path": trial.subject, "model_patch": patch}
-        with (folder / f"{name}.jsonl").open("a") as file:
-            file.write(json.dumps(row) + "\n")
-        exported.count += 1
-
-
 def _obstacle(trial: StoredTrial) -> str | None:
-    """A patch whose evaluation broke elsewhere is worth another. One from a failed login is not."""
+    """Says why a trial's diff is no prediction, if it is none."""
+    # A patch whose evaluation broke elsewhere is worth another. One from a failed login is not.
     if trial.excluded and trial.grading.ending != "no_verdict":
         return "excluded"
     if trial.result.diff_altered:

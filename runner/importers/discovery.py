@@ -1,137 +1,146 @@
-"""Finds out what a file is, and searches a folder for what can be imported."""
+"""What an importer is, and the search that gives each file to the importer that recognises it."""
 
 import os
 import re
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
-from runner.importers.source import MIB
+from runner.importers.source import MIB, ImportOptions, ImportSource
 from runner.records.errors import Problem
 from runner.records.lab import SETTINGS_FILE
 
-FileKind = Literal[
-    "harbor_job",
-    "harbor_trial",
-    "terminal_bench",
-    "inspect",
-    "predictions",
-    "run_report",
-    "instance_report",
-    "transcript",
-    "table",
-    "unknown",
-]
-MAX_FOLDER_DEPTH = 32
 SHEETS = (".csv", ".tsv", ".tab")
 JSON_LINES = (".jsonl", ".ndjson")
-_SEARCHED = (*SHEETS, *JSON_LINES, ".json", ".eval", ".traj")
+_MAX_FOLDER_DEPTH = 32
 _SKIPPED_FOLDERS = {"node_modules", "__pycache__", "__MACOSX"}
+_LAB_FOLDERS = {"runs", "bundles", "site", "schemas"}
 _LOOKED_AT = MIB // 4
 # A key quoted inside a string has a backslash before its closing quote, so it does not match.
 _KEY = re.compile(rb'"(\w{3,24})"\s*:')
-_BY_KEYS: tuple[tuple[FileKind, set[str]], ...] = (
-    ("inspect", {"eval", "created", "dataset"}),
-    ("harbor_job", {"n_total_trials"}),
-    ("terminal_bench", {"results", "is_resolved"}),
-    ("harbor_trial", {"trial_name", "task_checksum"}),
-    ("harbor_trial", {"trial_name", "trials_dir"}),
-    ("harbor_trial", {"trial_name", "agent_info"}),
-    ("transcript", {"schema_version", "steps"}),
-    ("transcript", {"info", "model_stats"}),
-    ("transcript", {"trajectory", "observation"}),
-    ("predictions", {"model_patch"}),
-    ("run_report", {"resolved_ids"}),
-    ("run_report", {"resolved", "no_generation"}),
-    ("instance_report", {"resolved", "patch_exists"}),
-    ("transcript", {"role", "content"}),
-    ("transcript", {"type", "thread_id"}),
-    ("transcript", {"type", "session_id"}),
-)
+
+SourceReader = Callable[[], ImportSource | None]
 
 
 @dataclass
-class Found:
-    files: dict[FileKind, list[Path]] = field(default_factory=lambda: defaultdict(list))
-    """For Harbor, the folders."""
-    problems: list[Problem] = field(default_factory=list)
+class FoundFile:
+    """A file that may hold results. It is looked into once, however many importers ask."""
+
+    path: Path
+    root: Path
+    """The file or folder that the user named."""
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    def has_keys(self, *names: str) -> bool:
+        """Says whether all these JSON keys occur near the file's start or end, at any depth."""
+        return self._keys.issuperset(names)
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        try:
+            if self.suffix in SHEETS or not self.path.is_file():
+                return set()
+            with self.path.open("rb") as file:
+                start = file.read(_LOOKED_AT)
+                file.seek(max(len(start), self.path.stat().st_size - _LOOKED_AT))
+                return {key.decode() for key in set(_KEY.findall(start + file.read(_LOOKED_AT)))}
+        except OSError:
+            return set()
 
 
-def kind_of(path: Path) -> FileKind:
-    suffix = path.suffix.lower()
-    if suffix == ".eval":
-        return "inspect"
-    if suffix in SHEETS:
-        return "table"
-    keys = _keys_in(path)
-    fallback: FileKind = "table" if suffix in JSON_LINES else "unknown"
-    return next((kind for kind, needed in _BY_KEYS if needed <= keys), fallback)
+@dataclass(frozen=True, eq=False)
+class Importer:
+    """How one format's files are recognised and read. Most need only the first three fields."""
+
+    recognises: Callable[[FoundFile], bool]
+    read: Callable[[FoundFile, ImportOptions], ImportSource | None] | None = None
+    """Raises BadInput for a bad file, and returns None for one that holds no results after all."""
+    description: str = ""
+    """What it reads, for the message that lists what can be imported."""
+    suffixes: tuple[str, ...] = (".json",)
+    """In a folder, only files with some importer's suffix are looked at."""
+    owns_subfolders: bool = False
+    """The folders beside its file hold that file's logs, and are not searched."""
+    asked_first: bool = False
+    """Its files may hold the keys of any other format."""
+    takes: "Callable[[FileSearch, Path, list[Path]], set[Path] | None] | None" = None
+    """For a format whose source is a folder. Given one and its subfolders, it returns the entries
+    that belong to the source, or None if the folder is none. `read` then gets the folder."""
+    pair: "Callable[[FileSearch], tuple[list[SourceReader], list[Problem]]] | None" = None
+    """In place of `read`, for a format whose source is several files that must be matched up."""
 
 
-def search(folder: Path) -> Found:
-    found = Found()
-    if _is_harbor_trial(folder):
-        found.files["harbor_trial"].append(folder)
-    else:
-        _search(folder, found, 0)
-    return found
+class FileSearch:
+    """The files at or under `root`, each with the first of `importers` that recognises it."""
 
+    def __init__(self, root: Path, importers: Sequence[Importer]) -> None:
+        self.root = root
+        self.importers = sorted(importers, key=lambda importer: not importer.asked_first)
+        self.problems: list[Problem] = []
+        self._suffixes = {suffix for importer in importers for suffix in importer.suffixes}
+        self._seen: dict[Path, FoundFile] = {}
+        self._found: list[tuple[Importer | None, FoundFile]] = []
+        if root.is_dir():
+            self._search(root, depth=0)
+        else:
+            importer = self.importer_of(root)
+            self._add(importer, root.parent if importer and importer.takes else root)
 
-def _search(folder: Path, found: Found, depth: int) -> None:
-    if depth > MAX_FOLDER_DEPTH:
-        message = f"is nested deeper than the limit of {MAX_FOLDER_DEPTH} folders."
-        found.problems.append(Problem(str(folder), message))
-        return
-    try:
-        files, folders = entries(folder)
-    except OSError as error:
-        found.problems.append(Problem(str(folder), f"cannot be read: {error.strerror}."))
-        return
-    if _is_harbor_job(folder, folders):
-        found.files["harbor_job"].append(folder)
-        files = [path for path in files if path.name not in ("result.json", "config.json")]
-        folders = [inner for inner in folders if not holds_harbor_files(inner)]
-    elif (folder / SETTINGS_FILE).is_file():
-        own = ("runs", "bundles", "site", "schemas")
-        folders = [inner for inner in folders if inner.name not in own]
-    kinds = {path: kind_of(path) for path in files if path.suffix.lower() in _SEARCHED}
-    for path, kind in kinds.items():
-        found.files["unknown" if kind.startswith("harbor") else kind].append(path)
-    if "terminal_bench" not in kinds.values():
+    def files_of(self, *importers: Importer | None) -> list[FoundFile]:
+        """Returns the files of these importers. None stands for files that none recognised."""
+        return [file for importer, file in self._found if importer in importers]
+
+    def importer_of(self, path: Path) -> Importer | None:
+        file = self._file(path)
+        return next((importer for importer in self.importers if importer.recognises(file)), None)
+
+    def _search(self, folder: Path, depth: int) -> None:
+        if depth > _MAX_FOLDER_DEPTH:
+            message = f"is nested deeper than the limit of {_MAX_FOLDER_DEPTH} folders."
+            self.problems.append(Problem(str(folder), message))
+            return
+        try:
+            files, folders = list_folder(folder)
+        except OSError as error:
+            self.problems.append(Problem(str(folder), f"cannot be read: {error.strerror}."))
+            return
+        skipped = self._offer_folder(folder, folders)
+        for path in files:
+            if path not in skipped and path.suffix.lower() in self._suffixes:
+                importer = self.importer_of(path)
+                # A file of a folder that was not taken is of no use alone.
+                self._add(None if importer and importer.takes else importer, path)
+                if importer and importer.owns_subfolders:
+                    folders = []
         for inner in folders:
-            _search(inner, found, depth + 1)
+            if inner not in skipped:
+                self._search(inner, depth + 1)
+
+    def _offer_folder(self, folder: Path, folders: list[Path]) -> set[Path]:
+        """Lets an importer take the folder whole, and returns the entries not to be searched."""
+        for importer in self.importers:
+            if importer.takes and (taken := importer.takes(self, folder, folders)) is not None:
+                self._add(importer, folder)
+                return taken
+        if (folder / SETTINGS_FILE).is_file():
+            return {folder / name for name in _LAB_FOLDERS}
+        return set()
+
+    def _add(self, importer: Importer | None, path: Path) -> None:
+        self._found.append((importer, self._file(path)))
+
+    def _file(self, path: Path) -> FoundFile:
+        return self._seen.setdefault(path, FoundFile(path, self.root))
 
 
-def entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Its files and its folders. A linked folder could lead in a circle, and is left out."""
+def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Lists a folder's files and its folders, but no linked folder: it could lead in a circle."""
     with os.scandir(folder) as scan:
         shown = sorted((e for e in scan if not e.name.startswith(".")), key=lambda e: e.name)
     folders = [e.name for e in shown if e.is_dir(follow_symlinks=False)]
     files = [folder / entry.name for entry in shown if entry.is_file()]
     return files, [folder / name for name in folders if name not in _SKIPPED_FOLDERS]
-
-
-def holds_harbor_files(folder: Path) -> bool:
-    return any(map(os.path.isfile, (folder / "result.json", folder / "config.json")))
-
-
-def _is_harbor_job(folder: Path, folders: list[Path]) -> bool:
-    return kind_of(folder / "result.json") == "harbor_job" or any(map(_is_harbor_trial, folders))
-
-
-def _is_harbor_trial(folder: Path) -> bool:
-    return any(kind_of(folder / n) == "harbor_trial" for n in ("result.json", "config.json"))
-
-
-def _keys_in(path: Path) -> set[str]:
-    """The JSON keys near a file's start and end, at any depth."""
-    try:
-        if not path.is_file():
-            return set()
-        with path.open("rb") as file:
-            start = file.read(_LOOKED_AT)
-            file.seek(max(len(start), path.stat().st_size - _LOOKED_AT))
-            return {key.decode() for key in set(_KEY.findall(start + file.read(_LOOKED_AT)))}
-    except OSError:
-        return set()

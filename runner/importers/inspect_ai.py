@@ -1,4 +1,4 @@
-"""Inspect AI logs. A sample is a task, and each of its epochs a trial."""
+"""Imports Inspect AI logs. A sample is a task, and each of its epochs a trial."""
 
 import sys
 import zlib
@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from runner.harnesses.reading import JsonValue
+from runner.importers.discovery import FoundFile, Importer
 from runner.importers.source import (
     MAX_FILE_BYTES,
     MIB,
@@ -14,22 +15,21 @@ from runner.importers.source import (
     ImportSource,
     IncomingEvidence,
     IncomingTrial,
-    Stated,
+    StatedFigure,
     bad_file,
-    decoded,
-    moment,
-    number,
+    decode_text,
+    number_in,
     parse_json,
     read_json,
     settings_in,
-    version,
+    time_in,
+    version_in,
 )
 from runner.importers.transcripts import read_chat
 from runner.records.errors import BadInput, did_you_mean
 from runner.records.text import shorten
 from runner.records.trial import Usage, sum_known, sum_usage, with_reported_cost
 
-# ~ The two containers of an Inspect AI log: one JSON document, or a ZIP of them.
 if sys.version_info >= (3, 14):
     import zipfile
 
@@ -37,114 +37,30 @@ if sys.version_info >= (3, 14):
 else:
     from backports.zstd import ZstdError, zipfile
 
-MAX_MEMBERS = 1_000_000
-MAX_UNPACKED_BYTES = 64 * 1024 * MIB
-MAX_EXPANSION = 500
-"""Applies above `FREELY_UNPACKED`. Real logs expand about 10 to 100 times."""
-FREELY_UNPACKED = 64 * MIB
+_MAX_MEMBERS = 1_000_000
+_MAX_UNPACKED_BYTES = 64 * 1024 * MIB
+_MAX_EXPANSION = 500
+"""Applies above `_FREELY_UNPACKED`. Real logs expand about 10 to 100 times."""
+_FREELY_UNPACKED = 64 * MIB
+_MAX_ATTACHED_CHARACTERS = 16 * MIB
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_ZSTANDARD)
 _DAMAGE = (zipfile.BadZipFile, zlib.error, ZstdError, OSError, EOFError, RuntimeError, ValueError)
-
-Sample = Callable[[], JsonValue]
-
-
-def open_log(path: Path) -> tuple[JsonValue, list[Sample]]:
-    """The header, and a way to read each sample when it is needed."""
-    if path.suffix.lower() != ".eval":
-        log = read_json(path)
-        return log, [partial(JsonValue, sample.value) for sample in log["samples"]]
-    try:
-        # Closed when the last of its samples is dropped.
-        archive = zipfile.ZipFile(path)
-    except _DAMAGE as error:
-        raise bad_file(path, f"is not a whole Inspect log ({error}).") from None
-    _check_size(archive, path)
-    # A sample that was scored again is in the archive twice. Its name finds the later one.
-    names = dict.fromkeys(archive.namelist())
-    # A run that never ended has no header yet.
-    header = next((name for name in ("header.json", "_journal/start.json") if name in names), None)
-    if header is None:
-        raise bad_file(path, "is no Inspect log: it has no header.json.")
-    samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
-    return _member(archive, path, header), [partial(_member, archive, path, n) for n in samples]
-
-
-def _check_size(archive: zipfile.ZipFile, path: Path) -> None:
-    members = archive.infolist()
-    if len(members) > MAX_MEMBERS:
-        raise bad_file(path, f"has more than the limit of {MAX_MEMBERS:,} members.")
-    for member in members:
-        if member.file_size > MAX_FILE_BYTES:
-            limit = f"{MAX_FILE_BYTES // MIB} MiB"
-            raise bad_file(path, f"{member.filename} unpacks to more than the limit of {limit}.")
-        if member.compress_type not in _METHODS:
-            raise bad_file(path, f"{member.filename} is packed in a way that Inspect never uses.")
-    allowed = min(MAX_UNPACKED_BYTES, max(FREELY_UNPACKED, MAX_EXPANSION * path.stat().st_size))
-    if sum(member.file_size for member in members) > allowed:
-        limit = f"{allowed // MIB:,} MiB for an archive of its size"
-        raise bad_file(path, f"unpacks to more than the limit of {limit}.")
-
-
-def _member(archive: zipfile.ZipFile, path: Path, name: str) -> JsonValue:
-    place = f"{path}/{name}"
-    try:
-        with archive.open(name) as member:
-            # With no size, `read` unpacks all that there is, whatever the archive declared.
-            content = member.read(archive.getinfo(name).file_size + 1)
-    except _DAMAGE as error:
-        raise bad_file(place, f"is damaged ({error}).") from None
-    return parse_json(decoded(content, place), place)
-
-
-# ~ The messages of an Inspect AI sample, and its scorer's explanation.
-MAX_ATTACHED_CHARACTERS = 16 * MIB
 _REFERENCE = "attachment://"
-
-
-def inspect_evidence(read: Sample, scorer: str) -> IncomingEvidence:
-    sample = read()
-    attachments = _Attachments(sample["attachments"])
-    score = sample["scores"][scorer] or sample["scores"][scorer.rpartition(".")[0]]
-    explanation = JsonValue(attachments.put_into(score["explanation"].value))
-    messages = JsonValue(attachments.put_into(sample["messages"].value))
-    return IncomingEvidence(read_chat(messages), log=explanation.text)
-
-
-class _Attachments:
-    """Long texts, stored once. Many references to one could make a small log huge."""
-
-    def __init__(self, texts: JsonValue) -> None:
-        self._texts = {key: text.text for key, text in texts.fields().items()}
-        self._room = MAX_ATTACHED_CHARACTERS
-
-    def put_into(self, value: object) -> object:
-        if isinstance(value, dict):
-            return {key: self.put_into(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.put_into(item) for item in value]
-        if not isinstance(value, str) or not value.startswith(_REFERENCE):
-            return value
-        text = self._texts.get(value.removeprefix(_REFERENCE), value)
-        if len(text) > self._room:
-            return f"[… {len(text):,} characters cut …]"
-        self._room -= len(text)
-        return text
-
-
-# ~ Inspect AI logs. A sample is a task, and each of its epochs a trial.
 _LETTERS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _LIMITS = ("message_limit", "token_limit", "time_limit", "working_limit")
+_SampleReader = Callable[[], JsonValue]
 
 
-def read_inspect_log(path: Path, options: ImportOptions) -> ImportSource:
-    header, samples = open_log(path)
+def _read_log(file: FoundFile, options: ImportOptions) -> ImportSource:
+    path = file.path
+    header, samples = _open_log(path)
     if not header["eval"]["task"].text:
         raise bad_file(path, "is no Inspect log: it names no task.")
     if not samples:
         raise bad_file(path, "holds no samples, so it has no verdict for any trial.")
     source = ImportSource(path, "inspect", path.name)
-    log = _Log(header, options.score, path)
+    log = _LogHeader(header, options.score, path)
     for sample in samples:
         try:
             content = sample()
@@ -161,7 +77,59 @@ def read_inspect_log(path: Path, options: ImportOptions) -> ImportSource:
     return source
 
 
-class _Log:
+def _open_log(path: Path) -> tuple[JsonValue, list[_SampleReader]]:
+    """Returns the header of a JSON or ZIP log, and a way to read each sample when needed."""
+    if path.suffix.lower() != ".eval":
+        log = read_json(path)
+        return log, [partial(JsonValue, sample.value) for sample in log["samples"]]
+    try:
+        # Closed when the last of its samples is dropped.
+        archive = zipfile.ZipFile(path)
+    except _DAMAGE as error:
+        raise bad_file(path, f"is not a whole Inspect log ({error}).") from None
+    _check_size(archive, path)
+    # A sample that was scored again is in the archive twice. Its name finds the later one.
+    names = dict.fromkeys(archive.namelist())
+    # A run that never ended has no header yet.
+    header = next((name for name in ("header.json", "_journal/start.json") if name in names), None)
+    if header is None:
+        raise bad_file(path, "is no Inspect log: it has no header.json.")
+    samples = [name for name in names if name.startswith("samples/") and name.endswith(".json")]
+    return _read_member(archive, path, header), [
+        partial(_read_member, archive, path, n) for n in samples
+    ]
+
+
+def _check_size(archive: zipfile.ZipFile, path: Path) -> None:
+    members = archive.infolist()
+    if len(members) > _MAX_MEMBERS:
+        raise bad_file(path, f"has more than the limit of {_MAX_MEMBERS:,} members.")
+    for member in members:
+        if member.file_size > MAX_FILE_BYTES:
+            limit = f"{MAX_FILE_BYTES // MIB} MiB"
+            raise bad_file(path, f"{member.filename} unpacks to more than the limit of {limit}.")
+        if member.compress_type not in _METHODS:
+            raise bad_file(path, f"{member.filename} is packed in a way that Inspect never uses.")
+    allowed = min(_MAX_UNPACKED_BYTES, max(_FREELY_UNPACKED, _MAX_EXPANSION * path.stat().st_size))
+    if sum(member.file_size for member in members) > allowed:
+        limit = f"{allowed // MIB:,} MiB for an archive of its size"
+        raise bad_file(path, f"unpacks to more than the limit of {limit}.")
+
+
+def _read_member(archive: zipfile.ZipFile, path: Path, name: str) -> JsonValue:
+    place = f"{path}/{name}"
+    try:
+        with archive.open(name) as member:
+            # With no size, `read` unpacks all that there is, whatever the archive declared.
+            content = member.read(archive.getinfo(name).file_size + 1)
+    except _DAMAGE as error:
+        raise bad_file(place, f"is damaged ({error}).") from None
+    return parse_json(decode_text(content, place), place)
+
+
+class _LogHeader:
+    """What a log's header says, by which each of its samples becomes a trial."""
+
     def __init__(self, header: JsonValue, wanted: str | None, path: Path) -> None:
         self.header, self.about, self.wanted, self.path = header, header["eval"], wanted, path
         named = [score["scorer"].text for score in header["results"]["scores"]]
@@ -177,7 +145,7 @@ class _Log:
         config = self.about["config"]
         self.settings |= {name: config[name].shown for name in _LIMITS if config[name]}
 
-    def trial(self, sample: JsonValue, read_again: Sample) -> IncomingTrial:
+    def trial(self, sample: JsonValue, read_again: _SampleReader) -> IncomingTrial:
         about, error = self.about, sample["error"]["message"].text
         name, epoch = sample["id"].shown, sample["epoch"].shown or "1"
         if not name:
@@ -201,13 +169,13 @@ class _Log:
             ending="timed_out" if limit in ("time", "working") else "finished",
             reason="operator" if score is None and error.startswith("CancelledError") else None,
             errors=tuple(filter(None, errors)),
-            started_at=moment(sample["started_at"]) or moment(about["created"]),
+            started_at=time_in(sample["started_at"]) or time_in(about["created"]),
             duration_s=sample["total_time"].amount,
             usage=_usage(sample["model_usage"]),
-            harness_version=version(about["packages"]["inspect_ai"]),
+            harness_version=version_in(about["packages"]["inspect_ai"]),
             settings=self.settings,
             tests_tasks=about["model"].text.startswith("mockllm/"),
-            evidence=partial(inspect_evidence, read_again, scorer),
+            evidence=partial(_evidence, read_again, scorer),
         )
 
     def _score(self, node: JsonValue) -> tuple[str, float | None]:
@@ -227,24 +195,24 @@ class _Log:
             raise bad_file(self.path, f'"{name}" gave {value.shown[:80]}, which is no grade.{fix}')
         return name, grade
 
-    def stated(self, present: int) -> Iterator[Stated]:
+    def stated(self, present: int) -> Iterator[StatedFigure]:
         results = self.header["results"]
         if (total := results["total_samples"].count) is not None:
             gap = (total - present, f"{total - present:,} planned are not in the log")
-            yield Stated("samples", "trials", total, gap=gap if total > present else None)
+            yield StatedFigure("samples", "trials", total, gap=gap if total > present else None)
         chosen = self.wanted or next(iter(self.scorers), "")
         for score in results["scores"]:
             names = (score["name"].text, f"{score['scorer'].text}.{score['name'].text}")
             if chosen in names and score["reducer"].text in ("", "mean"):
                 for metric in ("accuracy", "mean"):
-                    if (value := number(score["metrics"][metric]["value"])) is not None:
-                        yield Stated(metric, "mean", value)
+                    if (value := number_in(score["metrics"][metric]["value"])) is not None:
+                        yield StatedFigure(metric, "mean", value)
 
 
 def _as_number(value: JsonValue) -> float | None:
     text = value.text
     try:
-        return number(JsonValue(float(text)) if text else value)
+        return number_in(JsonValue(float(text)) if text else value)
     except ValueError:
         return _LETTERS.get(text, _WORDS.get(text.lower()))
 
@@ -269,3 +237,42 @@ def _model_usage(counts: JsonValue) -> Usage:
     if fresh and read and beyond == -read:
         fresh = max(0, fresh - read)
     return Usage(input=fresh, cache_read=read, cache_write=written, output=output)
+
+
+def _evidence(read: _SampleReader, scorer: str) -> IncomingEvidence:
+    sample = read()
+    attachments = _Attachments(sample["attachments"])
+    score = sample["scores"][scorer] or sample["scores"][scorer.rpartition(".")[0]]
+    explanation = JsonValue(attachments.put_into(score["explanation"].value))
+    messages = JsonValue(attachments.put_into(sample["messages"].value))
+    return IncomingEvidence(read_chat(messages), log=explanation.text)
+
+
+class _Attachments:
+    """Long texts, stored once. Many references to one could make a small log huge."""
+
+    def __init__(self, texts: JsonValue) -> None:
+        self._texts = {key: text.text for key, text in texts.fields().items()}
+        self._room = _MAX_ATTACHED_CHARACTERS
+
+    def put_into(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: self.put_into(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.put_into(item) for item in value]
+        if not isinstance(value, str) or not value.startswith(_REFERENCE):
+            return value
+        text = self._texts.get(value.removeprefix(_REFERENCE), value)
+        if len(text) > self._room:
+            return f"[… {len(text):,} characters cut …]"
+        self._room -= len(text)
+        return text
+
+
+IMPORTER = Importer(
+    recognises=lambda file: file.suffix == ".eval" or file.has_keys("eval", "created", "dataset"),
+    read=_read_log,
+    description="an Inspect AI log",
+    suffixes=(".json", ".eval"),
+    asked_first=True,
+)

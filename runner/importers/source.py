@@ -1,194 +1,35 @@
-"""What a reader hands over: trials in the source's own terms, and the figures that it states."""
+"""What an importer hands over, and the means to read another tool's files within limits."""
 
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal
-from unicodedata import combining, normalize
 
 from runner.harnesses.protocol import Reading
 from runner.harnesses.reading import LARGEST_NUMBER, JsonValue
 from runner.records.errors import BadInput, Problem
-from runner.records.fields import EvalType, Label, Reason, is_name
+from runner.records.fields import EvalType, Label, Reason
 from runner.records.outcomes import Ending, FailedTest, Tally
-from runner.records.redaction import find_secrets
 from runner.records.trial import Flag, Kind, Usage
 
-# ~ Reads other people's files, within stated limits.
 MIB = 1024 * 1024
 MAX_FILE_BYTES = 256 * MIB
-MAX_DEPTH = 200
-
-
-def bad_file(place: Path | str, message: str, line: int | None = None) -> BadInput:
-    return BadInput(problems=[Problem(str(place), message, line)])
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise bad_file(path, f"is larger than the limit of {MAX_FILE_BYTES // MIB} MiB.")
-        return path.read_bytes()
-    except OSError as error:
-        raise bad_file(path, f"cannot be read: {error.strerror}.") from None
-
-
-def read_text(path: Path) -> str:
-    return decoded(read_bytes(path), path)
-
-
-def decoded(content: bytes, place: Path | str) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        message = 'is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").'
-        raise bad_file(place, message, line) from None
-
-
-def read_log(path: Path) -> str:
-    """A program's output, in which stray bytes are no fault."""
-    return read_bytes(path).decode("utf-8-sig", errors="replace")
-
-
-def read_json(path: Path) -> JsonValue:
-    return parse_json(read_text(path), path)
-
-
-def parse_json(text: str, place: Path | str, line: int | None = None) -> JsonValue:
-    try:
-        value = json.loads(text)
-        if text.count("{") + text.count("[") <= MAX_DEPTH or not _too_deep(value):
-            return JsonValue(value)
-    except json.JSONDecodeError as error:
-        raise bad_file(place, f"is not valid JSON ({error.msg}).", line or error.lineno) from None
-    except ValueError:
-        raise bad_file(place, "holds a number with thousands of digits.", line) from None
-    except RecursionError:
-        pass
-    raise bad_file(place, f"is nested deeper than the limit of {MAX_DEPTH} levels.", line)
-
-
-def json_lines(text: str, place: Path) -> Iterator[tuple[int, JsonValue]]:
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if line.strip():
-            yield number, parse_json(line, place, number)
-
-
-def file_within(folder: Path, name: str) -> Path | None:
-    """An agent writes its own log folder, so a link that leads out of it is never followed."""
-    path = folder / name
-    try:
-        return path if path.is_file() and path.resolve().is_relative_to(folder.resolve()) else None
-    except OSError:
-        return None
-
-
-def _too_deep(value: object) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        members = (inner.values() if isinstance(inner, dict) else inner for inner in level)
-        level = [item for items in members for item in items if isinstance(item, dict | list)]
-        if not level:
-            return False
-    return True
-
-
-# ~ Scores, times and settings as other tools store them in JSON.
+_MAX_DEPTH = 200
+NO_USAGE = Usage()
 # Where a model is served and how to log in are no part of what is compared, and may be secret.
 _ACCESS = re.compile(r"(^|_)(key|token|secret|password|credentials?|url|base|headers|env)$", re.I)
 
 
-def number(node: JsonValue) -> float | None:
-    value = node.value
-    return float(value) if isinstance(value, int | float) and abs(value) < LARGEST_NUMBER else None
-
-
-def moment(node: JsonValue) -> datetime | None:
-    """A time with no zone is taken as UTC."""
-    try:
-        parsed = datetime.fromisoformat(node.text)
-        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        return None
-
-
-def seconds_between(start: JsonValue, end: JsonValue) -> float | None:
-    first, last = moment(start), moment(end)
-    return (last - first).total_seconds() if first and last and last >= first else None
-
-
-def version(node: JsonValue) -> str | None:
-    """Some agents print a banner first."""
-    lines = node.text.strip().splitlines()
-    return lines[-1][:100] if lines and lines[-1] != "unknown" else None
-
-
-def settings_in(node: JsonValue, prefix: str = "") -> dict[str, str]:
-    settings: dict[str, str] = {}
-    for name, value in node.fields().items():
-        if value.value is None or _ACCESS.search(name):
-            continue
-        if isinstance(value.value, dict):
-            settings |= settings_in(value, f"{prefix}{name}.")
-        else:
-            settings[prefix + name] = value.shown
-    return settings
-
-
-# ~ Turns names from other people's files into folder names that are safe and distinct.
-def digest(*parts: object) -> str:
-    return sha256(ascii(parts).encode()).hexdigest()
-
-
-def safe_name(text: str) -> str:
-    """The text itself where it will do. Otherwise a hash keeps "a/b" apart from "a b"."""
-    if any(find_secrets(text)):
-        return f"redacted-{digest(text)[:8]}"
-    return text if is_name(text) else _hashed(text)
-
-
-def slug(text: str) -> str:
-    """For a suite, where a readable name matters more than a distinct one."""
-    return _plain(text) or "imported"
-
-
-class TaskNames:
-    """On macOS "Fix" and "fix" are one folder, so the later of the two gets a hash."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._exact = set(taken)
-        self._folded = {name.lower() for name in self._exact}
-
-    def of(self, text: str) -> str:
-        name = safe_name(text)
-        if name not in self._exact and name.lower() in self._folded:
-            name = _hashed(text)
-        self._exact.add(name)
-        self._folded.add(name.lower())
-        return name
-
-
-def _plain(text: str) -> str:
-    unaccented = "".join(c for c in normalize("NFKD", text[:300]) if not combining(c))
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", unaccented).strip("._-")[:80].rstrip("._-")
-
-
-def _hashed(text: str) -> str:
-    return f"{_plain(text) or 'task'}-{digest(text)[:8]}"
-
-
-# ~ What a reader hands over: trials in the source's own terms, and the figures that it states.
-NO_USAGE = Usage()
-
-
 @dataclass(frozen=True)
 class ImportOptions:
+    """The flags of `import`."""
+
     suite: str | None = None
     harness: str | None = None
     """For trials whose source names none. So is `model`."""
@@ -211,11 +52,13 @@ class IncomingEvidence:
     tests: Tally | None = None
     failed_tests: list[FailedTest] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    """Files that could not be read. The verdict stands without them."""
+    """Files that could not be read. The outcome stands without them."""
 
 
 @dataclass(slots=True)
 class IncomingTrial:
+    """One trial in its source's own terms, before it is stored."""
+
     keys: tuple[str, ...]
     """Each identifies the trial for good: if any is known, the trial is already here."""
     task: str
@@ -224,7 +67,7 @@ class IncomingTrial:
     harness: str | None
     model: str | None
     score: float | None
-    """None if the source gave no verdict."""
+    """None if the source gave no score."""
     check: str
     """What the source calls the score."""
     ending: Ending = "finished"
@@ -257,8 +100,8 @@ class IncomingTrial:
 
 
 @dataclass(frozen=True)
-class Stated:
-    """A figure that the source gives for itself."""
+class StatedFigure:
+    """A figure that the source gives for itself, which the import sets beside our count."""
 
     name: str
     measure: Literal["trials", "graded", "passed", "failed", "excluded", "mean", "pass_at_k"]
@@ -267,7 +110,7 @@ class Stated:
     group: str | None = None
     """None if it covers every trial."""
     gap: tuple[int, str] | None = None
-    """By how much the reader knows it to exceed our count, and why."""
+    """By how much the importer knows it to exceed our count, and why."""
 
 
 @dataclass
@@ -276,8 +119,139 @@ class ImportSource:
 
     path: Path
     origin: str
+    """The tool's name. Trials of different origins never pool."""
     name: str
     trials: list[IncomingTrial] = field(default_factory=list)
-    stated: list[Stated] = field(default_factory=list)
+    stated: list[StatedFigure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+
+
+def bad_file(place: Path | str, message: str, line: int | None = None) -> BadInput:
+    return BadInput(problems=[Problem(str(place), message, line)])
+
+
+@contextmanager
+def collect_problems(problems: list[Problem]) -> Iterator[None]:
+    """Adds the problems of a BadInput to `problems`, so that one bad file does not end the rest."""
+    try:
+        yield
+    except BadInput as error:
+        problems += error.problems
+
+
+def read_json(path: Path) -> JsonValue:
+    return parse_json(read_text(path), path)
+
+
+def read_text(path: Path) -> str:
+    return decode_text(_read_bytes(path), path)
+
+
+def read_log(path: Path) -> str:
+    """Reads a program's output, in which stray bytes are no fault."""
+    return _read_bytes(path).decode("utf-8-sig", errors="replace")
+
+
+def decode_text(content: bytes, place: Path | str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        message = 'is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, "CSV UTF-8").'
+        raise bad_file(place, message, line) from None
+
+
+def parse_json(text: str, place: Path | str, line: int | None = None) -> JsonValue:
+    try:
+        value = json.loads(text)
+        if text.count("{") + text.count("[") <= _MAX_DEPTH or not _too_deep(value):
+            return JsonValue(value)
+    except json.JSONDecodeError as error:
+        raise bad_file(place, f"is not valid JSON ({error.msg}).", line or error.lineno) from None
+    except ValueError:
+        raise bad_file(place, "holds a number with thousands of digits.", line) from None
+    except RecursionError:
+        pass
+    raise bad_file(place, f"is nested deeper than the limit of {_MAX_DEPTH} levels.", line)
+
+
+def json_lines(text: str, place: Path) -> Iterator[tuple[int, JsonValue]]:
+    """Yields the number and the JSON of each line that is not blank."""
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if line.strip():
+            yield number, parse_json(line, place, number)
+
+
+def file_within(folder: Path, name: str) -> Path | None:
+    """Returns the file `name` if it exists and is truly inside `folder`.
+
+    An agent writes its own log folder, so a link that leads out of it is never followed.
+    """
+    path = folder / name
+    try:
+        return path if path.is_file() and path.resolve().is_relative_to(folder.resolve()) else None
+    except OSError:
+        return None
+
+
+def number_in(node: JsonValue) -> float | None:
+    value = node.value
+    return float(value) if isinstance(value, int | float) and abs(value) < LARGEST_NUMBER else None
+
+
+def time_in(node: JsonValue) -> datetime | None:
+    """Returns the ISO time that `node` holds, if any. A time with no zone is taken as UTC."""
+    try:
+        parsed = datetime.fromisoformat(node.text)
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def seconds_between(start: JsonValue, end: JsonValue) -> float | None:
+    first, last = time_in(start), time_in(end)
+    return (last - first).total_seconds() if first and last and last >= first else None
+
+
+def version_in(node: JsonValue) -> str | None:
+    """Returns the last line of a version, since some agents print a banner first."""
+    lines = node.text.strip().splitlines()
+    return lines[-1][:100] if lines and lines[-1] != "unknown" else None
+
+
+def settings_in(node: JsonValue, prefix: str = "") -> dict[str, str]:
+    """Flattens nested settings into dotted names, without those that give access to a model."""
+    settings: dict[str, str] = {}
+    for name, value in node.fields().items():
+        if value.value is None or _ACCESS.search(name):
+            continue
+        if isinstance(value.value, dict):
+            settings |= settings_in(value, f"{prefix}{name}.")
+        else:
+            settings[prefix + name] = value.shown
+    return settings
+
+
+def digest(*parts: object) -> str:
+    """Hashes its arguments. Imported trials' ids rest on it, so it must never change."""
+    return sha256(ascii(parts).encode()).hexdigest()
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise bad_file(path, f"is larger than the limit of {MAX_FILE_BYTES // MIB} MiB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise bad_file(path, f"cannot be read: {error.strerror}.") from None
+
+
+def _too_deep(value: object) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(_MAX_DEPTH):
+        members = (inner.values() if isinstance(inner, dict) else inner for inner in level)
+        level = [item for items in members for item in items if isinstance(item, dict | list)]
+        if not level:
+            return False
+    return True

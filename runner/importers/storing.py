@@ -1,10 +1,11 @@
-"""Makes a record of an incoming trial, redacts it, and adds it to `runs/`."""
+"""How an incoming trial gets its folder and its id, becomes a record, and is added to `runs/`."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
+from unicodedata import combining, normalize
 
 from runner.importers.source import (
     NO_USAGE,
@@ -12,19 +13,23 @@ from runner.importers.source import (
     ImportSource,
     IncomingEvidence,
     IncomingTrial,
-    TaskNames,
     digest,
-    slug,
 )
-from runner.records.fields import fingerprint
+from runner.records.fields import fingerprint, is_name
 from runner.records.lab import Lab
 from runner.records.outcomes import ENDING_RULES, CheckResult, Ending, outcome_of
 from runner.records.patches import parse_patch
-from runner.records.redaction import Redactor
+from runner.records.redaction import Redactor, find_secrets
 from runner.records.store import record_bytes, write_trial
 from runner.records.stored import DIFF, EVENTS, TRANSCRIPT, Exclusion, Review
 from runner.records.text import shorten
-from runner.records.transcript import Event, count_tool_calls, cut_transcript, transcript_text
+from runner.records.transcript import (
+    Event,
+    count_tool_calls,
+    cut_transcript,
+    last_message,
+    transcript_text,
+)
 from runner.records.trial import (
     TOKEN_FIELDS,
     Configuration,
@@ -39,79 +44,41 @@ from runner.records.trial import (
     with_reported_cost,
 )
 
-
-# ~ The size of a patch that came from elsewhere.
-def patch_figures(patch: str) -> dict[str, Any]:
-    """Fields of a trial. They stay unknown for a malformed patch, which models do write."""
-    parsed = parse_patch(patch.encode(errors="replace"))
-    if not parsed.is_whole:
-        return {}
-    return {
-        "changed_files": parsed.changed_files,
-        "lines_added": parsed.lines_added,
-        "lines_deleted": parsed.lines_deleted,
-    }
-
-
-# ~ How a source's score and errors become an outcome here.
 FULL_MARKS = 1.0
-CHECK_LOG = "check-1.log"
+UNKNOWN_HARNESS = "unknown"
+_CHECK_LOG = "check-1.log"
+_MARK_DIGITS = 10
+_MAX_DIFF_CHARACTERS = 5_000_000
+_MAX_STREAM_CHARACTERS = 5_000_000
+_MAX_LOG_CHARACTERS = 1_000_000
 _KINDS: dict[str, Kind] = {"oracle": "reference", "nop": "control", "noop": "control"}
 _PROVIDER = ("usage_limit", "rate_limited", "provider_error")
 
 
-def kind_of(trial: IncomingTrial) -> Kind:
-    return trial.kind or _KINDS.get((trial.harness or "").lower().replace("-", ""), "agent")
+class TaskNames:
+    """Turns other people's names for tasks into folder names that are safe and distinct."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._exact = set(taken)
+        self._folded = {name.lower() for name in self._exact}
+
+    def of(self, text: str) -> str:
+        """Returns the text itself where it will do. Otherwise a hash keeps "a/b" from "a b"."""
+        hashed = f"{_plain(text) or 'task'}-{digest(text)[:8]}"
+        name = text if is_name(text) else hashed
+        if any(find_secrets(text)):
+            name = f"redacted-{digest(text)[:8]}"
+        # On macOS "Fix" and "fix" are one folder, so the later of the two gets a hash.
+        if name not in self._exact and name.lower() in self._folded:
+            name = hashed
+        self._exact.add(name)
+        self._folded.add(name.lower())
+        return name
 
 
-def passes(trial: IncomingTrial, threshold: float) -> bool | None:
-    return None if trial.score is None else trial.score >= threshold
+class TrialIndex:
+    """The trials that a lab already holds. Their ids alone tell, so nothing else is stored."""
 
-
-def ending_of(trial: IncomingTrial, evidence: IncomingEvidence, threshold: float) -> Ending:
-    seen = evidence.reading.ending
-    if "login_failed" in (trial.ending, seen):
-        return "login_failed"
-    if trial.score is None:
-        return next((e for e in (trial.ending, seen) if ENDING_RULES[e].excluded_as), "no_verdict")
-    # The source's verdict stands: work that passed after time ran out has passed.
-    if passes(trial, threshold) or ENDING_RULES[trial.ending].excluded_as:
-        return "finished"
-    return trial.ending
-
-
-def checks_of(
-    trial: IncomingTrial, evidence: IncomingEvidence, threshold: float
-) -> list[CheckResult]:
-    if trial.score is None:
-        return []
-    passed = trial.score >= threshold
-    check = CheckResult(
-        name=trial.check,
-        passed=passed,
-        detail="" if passed else f"{trial.score:g}, where a pass needs {threshold:g}",
-        log=CHECK_LOG if evidence.log.strip() else None,
-        tests=evidence.tests,
-        failed_tests=[] if passed else evidence.failed_tests[:200],
-    )
-    return [check]
-
-
-def flags_of(trial: IncomingTrial, evidence: IncomingEvidence) -> list[Flag]:
-    ending = next((e for e in (evidence.reading.ending, trial.ending) if e in _PROVIDER), None)
-    flags = list(trial.flags)
-    if ending and trial.score is not None and not flags:
-        flags.append(
-            Flag(kind="provider_error", detail=f"Graded although {ENDING_RULES[ending].meaning}.")
-        )
-    return flags
-
-
-# ~ Which trials a lab already holds. An imported trial's id says so, and no index is needed.
-MARK_DIGITS = 10
-
-
-class Ledger:
     def __init__(self, lab: Lab, redactor: Redactor) -> None:
         self._lab, self._redactor = lab, redactor
         folders = [*lab.runs.glob("*"), *lab.bundles.glob("*/*")]
@@ -127,12 +94,13 @@ class Ledger:
         return self._tasks[text]
 
     def find(self, task: str, origin: str, incoming: IncomingTrial) -> str | None:
-        """The id under which it is stored. A row that this lab exported names that id itself."""
+        """Returns the trial's id if it is here. A row that this lab exported names that id."""
         known = self._known(task)
         marks = [*_marks(origin, incoming), f"id {incoming.trial}"]
         return next((known[mark] for mark in marks if mark in known), None)
 
-    def enter(self, task: str, origin: str, incoming: IncomingTrial) -> str:
+    def add(self, task: str, origin: str, incoming: IncomingTrial) -> str:
+        """Gives a new trial its id, which holds a hash of each of its keys."""
         started = incoming.started_at
         start = f"{started:%Y%m%dT%H%M%SZ}" if started else "imported"
         trial_id = "-".join([start, *_marks(origin, incoming)])
@@ -147,34 +115,16 @@ class Ledger:
         return self._ids[task]
 
 
-def _marks(origin: str, incoming: IncomingTrial) -> list[str]:
-    return [digest(origin, incoming.task, key)[:MARK_DIGITS] for key in incoming.keys]
+class ImportWriter:
+    """Redacts incoming trials and writes them into a lab, as one batch."""
 
-
-def _entries(trial_id: str) -> dict[str, str]:
-    return dict.fromkeys([f"id {trial_id}", *trial_id.split("-")[1:]], trial_id)
-
-
-# ~ Makes a record of an incoming trial, redacts it, and adds it to `runs/`.
-UNKNOWN_HARNESS = "unknown"
-MAX_DIFF_CHARACTERS = 5_000_000
-MAX_STREAM_CHARACTERS = 5_000_000
-MAX_LOG_CHARACTERS = 1_000_000
-
-
-@dataclass
-class Store:
-    lab: Lab
-    options: ImportOptions
-
-    def __post_init__(self) -> None:
-        self.batch = new_id()
-        given = self.options.threshold
-        self.threshold = FULL_MARKS if given is None else given
+    def __init__(self, lab: Lab, options: ImportOptions) -> None:
+        self.lab, self.options, self.batch = lab, options, new_id()
+        self.threshold = FULL_MARKS if options.threshold is None else options.threshold
         self.redactor = Redactor(allowed=self.lab.settings.allow_secrets)
         self._version = version("agent-eval-lab")
 
-    def add(
+    def write(
         self,
         source: ImportSource,
         incoming: IncomingTrial,
@@ -182,54 +132,35 @@ class Store:
         task: str,
         trial_id: str,
     ) -> Trial:
-        files = self._files(incoming, evidence)
-        trial = self._record(source, incoming, evidence, task, trial_id)
-        if evidence.patch is not None:
-            safe = self.redactor.secrets(evidence.patch)
-            kept = safe[:MAX_DIFF_CHARACTERS]
-            files[DIFF] = kept.encode()
-            altered = "cut" if kept != safe else "redacted" if safe != evidence.patch else None
-            trial = trial.model_copy(update=patch_figures(safe) | {"diff_altered": altered})
-        trial = self.redactor.record(trial, keep=("id", "batch", "task", "fingerprints"))
-        return write_trial(self.lab, trial, files, sync=False).result
-
-    def _record(
-        self,
-        source: ImportSource,
-        incoming: IncomingTrial,
-        evidence: IncomingEvidence,
-        task: str,
-        trial_id: str,
-    ) -> Trial:
-        reading, kind = evidence.reading, kind_of(incoming)
-        ending = ending_of(incoming, evidence, self.threshold)
-        checks = checks_of(incoming, evidence, self.threshold)
+        reading, actor = evidence.reading, (incoming.harness or "").lower().replace("-", "")
+        kind = incoming.kind or _KINDS.get(actor, "agent")
+        ending = _ending(incoming, evidence, self.threshold)
+        checks = _checks(incoming, evidence, self.threshold)
         harness = incoming.harness or self.options.harness or UNKNOWN_HARNESS
         reason = ENDING_RULES[ending].excluded_as
-        said = [event.text for event in reading.events if event.type == "message"]
-        calls = count_tool_calls(reading.events)
+        said, calls = last_message(reading.events), count_tool_calls(reading.events)
         errors = [*incoming.errors, reading.error or ""]
-        return Trial(
+        trial = Trial(
             id=trial_id,
             batch=self.batch,
             kind=kind,
             origin=source.origin,
-            suite=self.options.suite or slug(self.redactor.text(incoming.suite)),
+            suite=self.options.suite or _plain(self.redactor.text(incoming.suite)) or "imported",
             eval_type=incoming.eval_type,
             task=task,
             harness=harness[:200],
             model=(incoming.model or self.options.model or "")[:200] or None,
             outcome=outcome_of(ending, checks),
             ending=ending,
-            reason=reason and (incoming.reason or reason),
+            reason=(incoming.reason or reason) if reason else None,
             checks=checks,
             errors=[self._short(error, 4000) for error in errors if error],
-            flags=flags_of(incoming, evidence),
+            flags=_flags(incoming, evidence),
             started_at=incoming.started_at,
             duration_s=incoming.duration_s,
-            tool_calls=calls if calls or said else None,
+            tool_calls=calls if calls or said is not None else None,
             usage=_usage(incoming.usage, reading.usage),
-            final_message=self._short(said[-1], 10_000) if said else None,
+            final_message=None if said is None else self._short(said, 10_000),
             harness_version=incoming.harness_version or evidence.harness_version,
             platform=incoming.platform,
             loaded=reading.loaded,
@@ -243,9 +174,20 @@ class Store:
             evallab_version=self._version,
             **self._configured(incoming, harness),
         )
+        files = self._files(incoming, evidence)
+        if evidence.patch is not None:
+            safe = self.redactor.secrets(evidence.patch)
+            kept = safe[:_MAX_DIFF_CHARACTERS]
+            files[DIFF] = kept.encode()
+            altered = "redacted" if safe != evidence.patch else None
+            if kept != safe:
+                altered = "cut"
+            trial = trial.model_copy(update=_patch_figures(safe) | {"diff_altered": altered})
+        trial = self.redactor.record(trial, keep=("id", "batch", "task", "fingerprints"))
+        return write_trial(self.lab, trial, files, sync=False).result
 
     def _configured(self, incoming: IncomingTrial, harness: str) -> dict[str, Any]:
-        """Trials that were set up or judged differently never pool."""
+        """Returns the fields that keep apart trials that were set up or judged differently."""
         settings = dict(incoming.settings)
         if self.threshold != FULL_MARKS:
             settings["--threshold"] = f"{self.threshold:g}"
@@ -268,8 +210,8 @@ class Store:
         events = cut_transcript(map(self._redacted, evidence.reading.events))
         texts = {
             TRANSCRIPT: transcript_text(events),
-            EVENTS: self._short(evidence.raw_stream, MAX_STREAM_CHARACTERS),
-            CHECK_LOG: self._short(evidence.log, MAX_LOG_CHARACTERS),
+            EVENTS: self._short(evidence.raw_stream, _MAX_STREAM_CHARACTERS),
+            _CHECK_LOG: self._short(evidence.log, _MAX_LOG_CHARACTERS),
         }
         files = {name: text.encode() for name, text in texts.items() if text.strip()}
         for note in self._notes(incoming):
@@ -277,13 +219,13 @@ class Store:
         return files
 
     def _redacted(self, event: Event) -> Event:
-        """Field by field, which is much quicker than `Redactor.record` over a long transcript."""
-        texts = {name: text for name, text in vars(event).items() if text and isinstance(text, str)}
-        changes = {
-            name: safe
-            for name, text in texts.items()
-            if name != "type" and (safe := self.redactor.text(text)) != text
-        }
+        """Redacts field by field, which is much quicker than `Redactor.record` on many events."""
+        changes = {}
+        for name, text in vars(event).items():
+            if name != "type" and text and isinstance(text, str):
+                safe = self.redactor.text(text)
+                if safe != text:
+                    changes[name] = safe
         return event.model_copy(update=changes) if changes else event
 
     def _notes(self, incoming: IncomingTrial) -> Iterator[Review | Exclusion]:
@@ -298,19 +240,67 @@ class Store:
         return shorten(self.redactor.text(text), limit) if text else ""
 
 
+def _plain(text: str) -> str:
+    unaccented = "".join(c for c in normalize("NFKD", text[:300]) if not combining(c))
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", unaccented).strip("._-")[:80].rstrip("._-")
+
+
+def _marks(origin: str, incoming: IncomingTrial) -> list[str]:
+    return [digest(origin, incoming.task, key)[:_MARK_DIGITS] for key in incoming.keys]
+
+
+def _entries(trial_id: str) -> dict[str, str]:
+    return dict.fromkeys([f"id {trial_id}", *trial_id.split("-")[1:]], trial_id)
+
+
+def _ending(trial: IncomingTrial, evidence: IncomingEvidence, threshold: float) -> Ending:
+    seen = evidence.reading.ending
+    if "login_failed" in (trial.ending, seen):
+        return "login_failed"
+    if trial.score is None:
+        return next((e for e in (trial.ending, seen) if ENDING_RULES[e].excluded_as), "no_verdict")
+    # The source's score stands: work that passed after time ran out has passed.
+    if trial.score >= threshold or ENDING_RULES[trial.ending].excluded_as:
+        return "finished"
+    return trial.ending
+
+
+def _checks(
+    trial: IncomingTrial, evidence: IncomingEvidence, threshold: float
+) -> list[CheckResult]:
+    if trial.score is None:
+        return []
+    passed = trial.score >= threshold
+    check = CheckResult(
+        name=trial.check,
+        passed=passed,
+        detail="" if passed else f"{trial.score:g}, where a pass needs {threshold:g}",
+        log=_CHECK_LOG if evidence.log.strip() else None,
+        tests=evidence.tests,
+        failed_tests=[] if passed else evidence.failed_tests[:200],
+    )
+    return [check]
+
+
+def _flags(trial: IncomingTrial, evidence: IncomingEvidence) -> list[Flag]:
+    ending = next((e for e in (evidence.reading.ending, trial.ending) if e in _PROVIDER), None)
+    flags = list(trial.flags)
+    if ending and trial.score is not None and not flags:
+        detail = f"Graded although {ENDING_RULES[ending].meaning}."
+        flags.append(Flag(kind="provider_error", detail=detail))
+    return flags
+
+
 def _usage(stated: Usage, seen: Usage) -> Usage:
-    """The source's own counts, or else the transcript's."""
+    """Returns the source's own counts, or else the transcript's."""
     if stated == NO_USAGE:
         return seen
+    fresh = (stated.input or 0) - (seen.cache_write or 0)
     if stated.input is None and stated.output is None:
-        stated = stated.model_copy(
-            update=seen.model_dump(include=set(TOKEN_FIELDS), exclude_none=True)
-        )
-    elif (
-        seen.cache_write and stated.cache_write is None and (stated.input or 0) >= seen.cache_write
-    ):
+        tokens = seen.model_dump(include=set(TOKEN_FIELDS), exclude_none=True)
+        stated = stated.model_copy(update=tokens)
+    elif seen.cache_write and stated.cache_write is None and fresh >= 0:
         # Harbor has no count of cache writes, and leaves them in the input.
-        fresh = (stated.input or 0) - seen.cache_write
         stated = stated.model_copy(update={"input": fresh, "cache_write": seen.cache_write})
     return stated if stated.cost_usd is not None else with_reported_cost(stated, seen.cost_usd)
 
@@ -319,3 +309,15 @@ def _probe(kind: str, harness: str) -> Probe | None:
     if kind not in ("reference", "control"):
         return None
     return Probe(name=harness, content="", expect="pass" if kind == "reference" else "fail")
+
+
+def _patch_figures(patch: str) -> dict[str, Any]:
+    """Returns a trial's fields for the size of a patch, or none if a model wrote it badly."""
+    parsed = parse_patch(patch.encode(errors="replace"))
+    if not parsed.is_whole:
+        return {}
+    return {
+        "changed_files": parsed.changed_files,
+        "lines_added": parsed.lines_added,
+        "lines_deleted": parsed.lines_deleted,
+    }

@@ -1,4 +1,7 @@
-"""A table with one row for each trial."""
+"""Imports a table with one row for each trial, in the forms that spreadsheets and scripts save.
+
+A value that could mean two things is refused, and with it the table: the rest give a false rate.
+"""
 
 import csv
 import io
@@ -16,8 +19,8 @@ from unicodedata import normalize
 
 from dateutil import parser, tz
 
-from runner.harnesses.reading import JsonValue
-from runner.importers.discovery import JSON_LINES
+from runner.harnesses.reading import LARGEST_NUMBER, JsonValue
+from runner.importers.discovery import JSON_LINES, SHEETS, FoundFile, Importer
 from runner.importers.source import (
     ImportOptions,
     ImportSource,
@@ -34,77 +37,194 @@ from runner.records.outcomes import Ending
 from runner.records.text import clean, counted
 from runner.records.trial import Flag, Kind, Usage, usage_from_whole_prompt
 
-# ~ Keeps a spreadsheet from running a cell as a formula, in a way that can be undone.
+if TYPE_CHECKING:
+    from _csv import Reader
+
+ORIGIN = "table"
+_MAX_ROWS = 1_000_000
+_ROWS_ABOVE_HEADER = 50
+_FAULTS_SHOWN = 20
+_FLAGGED = "Flagged in the table that it came from."
+_NO_HEADER = "has no header with the columns task, harness and passed."
+# Each column's other names, in order of preference.
+_COLUMNS = {
+    "task": ("task_id", "task_name", "instance_id"),
+    "harness": ("agent", "agent_name", "agent_harness"),
+    "passed": ("pass", "resolved", "success", "outcome", "result", "reward", "score"),
+    "trial": ("trial_id", "attempt", "epoch", "repeat"),
+    "model": ("model_name",),
+    "duration_s": ("duration", "duration_sec", "duration_seconds", "seconds", "time_s"),
+    "input_tokens": ("tokens_in", "tokens_input"),
+    "prompt_tokens": (),
+    "cache_read_tokens": ("cache_read", "cached_tokens"),
+    "cache_write_tokens": ("cache_write",),
+    "output_tokens": ("completion_tokens", "tokens_out", "tokens_output"),
+    "cost_usd": ("cost",),
+} | dict.fromkeys(
+    (
+        *("suite", "eval_type", "kind", "origin", "configuration", "harness_version"),
+        *("started_at", "ending", "excluded", "error", "graded_as", "flags", "tests_tasks"),
+        *("cost_source", "api_equivalent", "platform", "review_label", "review_by"),
+    ),
+    (),
+)
+_KINDS = get_args(Kind)
+_PASSED = "true yes y t pass passed ok success resolved correct ✓ ✔ ✅ wahr vrai verdadero ja oui"
+_FAILED = "false no n f fail failed failure unresolved incorrect ✗ ✘ ❌ falsch faux falso nein non"
+_WORDS = dict.fromkeys(_PASSED.split(), 1.0) | dict.fromkeys(_FAILED.split(), 0.0)
+_UNKNOWN = {"", "-", "–", "—", "n/a", "na", "#n/a", "nan", "null", "none"}
+_NO_SCORE = _UNKNOWN | {"error", "excluded", "skipped"}
+_GROUPING = re.compile(r"[\s'’]")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 # Where semicolons separate columns, a spreadsheet starts a new cell after each.
 _START = r"(?:^|(?<=;))"
 _FORMULA = r"(?=['\"\s]*[=+\-@＝＋－＠])"
 _UNGUARDED = re.compile(_START + _FORMULA)
 _GUARDED = re.compile(f"{_START}'{_FORMULA}")
+_Value = TypeVar("_Value")
 
 
-def guarded(text: str) -> str:
+def guard_formulas(text: str) -> str:
+    """Keeps a spreadsheet from running a cell as a formula, in a way that can be undone."""
     return _UNGUARDED.sub("'", text)
 
 
-def unguarded(text: str) -> str:
+def _unguard_formulas(text: str) -> str:
     return _GUARDED.sub("", text) if "'" in text else text
 
 
-# ~ What a cell of a table means. A value that could mean two things is refused.
-_PASSED = "true yes y t pass passed ok success resolved correct ✓ ✔ ✅ wahr vrai verdadero ja oui"
-_FAILED = "false no n f fail failed failure unresolved incorrect ✗ ✘ ❌ falsch faux falso nein non"
-_WORDS = dict.fromkeys(_PASSED.split(), 1.0) | dict.fromkeys(_FAILED.split(), 0.0)
-_UNKNOWN = {"", "-", "–", "—", "n/a", "na", "#n/a", "nan", "null", "none"}
-_NO_VERDICT = _UNKNOWN | {"error", "excluded", "skipped"}
-_GROUPING = re.compile(r"[\s'’]")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
-_LARGEST = 10**15
-
-
-def count(text: str) -> int | None:
-    if text.casefold() in _UNKNOWN:
+def _read_table(file: FoundFile, options: ImportOptions) -> ImportSource | None:
+    path, was_named = file.path, file.path == file.root
+    table = _read_rows(path)
+    if table is None and was_named:
+        raise bad_file(path, f"{_NO_HEADER} Nor is it a Harbor, Inspect AI or SWE-bench file.")
+    if table is None:
         return None
-    digits = _GROUPING.sub("", text)
-    grouped = _THOUSANDS.fullmatch(re.sub(r"[.,]0{1,2}$", "", digits))
-    value = _number(re.sub("[.,]", "", grouped[0]) if grouped else digits.replace(",", "."), text)
-    if not value.is_integer():
-        raise ValueError(f'"{text}" is not a whole number')
-    return int(value)
+    if "passed" not in table.columns:
+        raise bad_file(path, f'has no column "passed". Unused here: {", ".join(table.ignored)}.')
+    if "harness" not in table.columns and not options.harness:
+        raise bad_file(path, 'has no column "harness". Add one, or give --harness NAME.')
+    if not table.rows:
+        raise bad_file(path, "has a header, but no rows.")
+    name = path.name if was_named else path.relative_to(file.root).as_posix()
+    source = ImportSource(path, ORIGIN, name, _trials(table, path, options))
+    source.notes += _settle_spellings(source.trials)
+    _keep_origins_apart(source.trials)
+    _identify_rows(source, [line for line, _ in table.rows])
+    if table.ignored:
+        source.notes.append(f"Columns not used: {', '.join(table.ignored[:20])}.")
+    return source
 
 
-def moment(text: str) -> datetime | None:
-    """A time with no zone is taken as UTC."""
-    if text.casefold() in _UNKNOWN:
+@dataclass
+class _TableFile:
+    separator: str = ""
+    """Empty for JSON."""
+    ignored: list[str] = field(default_factory=list)
+    rows: list[tuple[int, dict[str, str]]] = field(default_factory=list)
+    """Each row's line, and its cells under our names for the columns."""
+    columns: set[str] = field(default_factory=set)
+
+
+def _read_rows(path: Path) -> _TableFile | None:
+    """Finds a table's header and rows, or returns None if no column names a task."""
+    text = read_text(path)
+    if text.count("\n") > _MAX_ROWS + _ROWS_ABOVE_HEADER:
+        raise bad_file(path, f"has more than the limit of {_MAX_ROWS:,} rows.")
+    if re.match(r"\s*\[\s*\{", text):
+        return _json_table(list(enumerate(parse_json(text, path), 1)), path)
+    if path.suffix.lower() in JSON_LINES or re.match(r'\s*\{\s*"', text):
+        return _json_table(list(json_lines(text, path)), path)
+    header = max(_possible_headers(text), key=lambda found: found[0], default=None)
+    return _sheet(text, *header[1:], path) if header else None
+
+
+def _json_table(objects: list[tuple[int, JsonValue]], path: Path) -> _TableFile | None:
+    spellings = {_plain(key): key for _, row in objects for key in row.fields()}
+    headings = list(spellings.values())
+    positions = _positions(headings)
+    if "task" not in positions:
         return None
+    table = _table("", headings, positions)
+    ours = {_plain(headings[at]): name for name, at in positions.items()}
+    for line, row in objects:
+        if not isinstance(row.value, dict):
+            raise bad_file(path, "is not a JSON object.", line)
+        cells = {ours.get(_plain(key), ""): value for key, value in row.fields().items()}
+        table.rows.append((line, {name: v.shown.strip() for name, v in cells.items() if name}))
+    return table
+
+
+def _possible_headers(text: str) -> Iterator[tuple[int, str, int]]:
+    """Yields each as the number of columns that it names, its separator, and the rows above it."""
+    for separator in ",;\t|":
+        with suppress(csv.Error):
+            records = _records(text[:1_000_000], separator, strict=False)
+            for index, cells in enumerate(islice(records, _ROWS_ABOVE_HEADER)):
+                positions = _positions(cells)
+                if len(cells) > 1 and "task" in positions:
+                    yield len(positions), separator, index
+
+
+def _sheet(text: str, separator: str, above: int, path: Path) -> _TableFile:
+    records = _records(text, separator)
     try:
-        readings = {datetime.fromisoformat(text)}
-    except ValueError:
-        readings = _other_spellings(text)
-    if len(readings) > 1:
-        raise ValueError(f'"{text}" could be day or month first: write it as 2025-01-31')
-    (value,) = readings
-    if not 1970 < value.year < 9000:
-        raise ValueError(f'"{text}" is not a date: write it as 2025-01-31')
-    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+        headings = [cell.strip() for cell in next(islice(records, above, None))]
+        positions = _checked_positions(headings, path, records.line_num)
+        table = _table(separator, headings, positions)
+        needed = max(positions.get(name, 0) for name in ("task", "harness", "passed")) + 1
+        for record in records:
+            cells = [cell.strip() for cell in record]
+            if not any(cells) or cells == headings or (len(cells) == 1 and cells[0][0] in "#`"):
+                continue
+            if len(cells) < needed or any(cells[len(headings) :]):
+                message = f"has {counted(len(cells), 'cell')} under {len(headings)} headings."
+                if len(cells) >= needed:
+                    message += f' Put a value that holds "{separator}" in double quotes.'
+                raise bad_file(path, message, records.line_num)
+            row = {name: cells[at] for name, at in positions.items() if at < len(cells)}
+            table.rows.append((records.line_num, row))
+    except csv.Error as error:
+        raise bad_file(path, f"is not a valid table ({error}).", records.line_num) from None
+    return table
 
 
-def _other_spellings(text: str) -> set[datetime]:
-    def zone(name: str | None, offset: int | None) -> tz.tzoffset | None:
-        if name and offset is None:
-            raise ValueError(name)
-        return None if offset is None else tz.tzoffset(name, offset)
-
-    orders = (False,) if re.match(r"\d{4}", text) else (False, True)
-    # A part that the text lacks stays as here, and the year is then refused.
-    blank = datetime(1, 1, 1)  # noqa: DTZ001
-    try:
-        return {parser.parse(text[:99], default=blank, dayfirst=d, tzinfos=zone) for d in orders}
-    except (ValueError, OverflowError):
-        raise ValueError(f'"{text}" is not a date: write it as 2025-01-31') from None
+def _records(text: str, separator: str, strict: bool = True) -> "Reader":
+    lines = io.StringIO(text, newline="")
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-class Decimals:
-    """Whether "1,234" is a thousand or just over one follows from the table's other numbers."""
+def _checked_positions(headings: list[str], path: Path, line: int) -> dict[str, int]:
+    positions, plain = _positions(headings), list(map(_plain, headings))
+    for at in positions.values():
+        if plain.count(plain[at]) > 1:
+            raise bad_file(path, f'has two columns called "{headings[at]}". Remove one.', line)
+    return positions
+
+
+def _positions(headings: list[str]) -> dict[str, int]:
+    at = {_plain(heading): index for index, heading in enumerate(headings)}
+    positions = {}
+    for column, others in _COLUMNS.items():
+        if spelling := next((n for n in map(_plain, (column, *others)) if n in at), None):
+            positions[column] = at[spelling]
+    return positions
+
+
+@lru_cache(maxsize=1024)
+def _plain(heading: str) -> str:
+    """Strips a heading, so that "Duration (s)", "durationS" and "duration_s" are one name."""
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _table(separator: str, headings: list[str], positions: dict[str, int]) -> _TableFile:
+    used = set(positions.values())
+    ignored = [heading for at, heading in enumerate(headings) if heading and at not in used]
+    return _TableFile(separator, ignored, columns=set(positions))
+
+
+class _Decimals:
+    """Reads numbers. Whether "1,234" is a thousand or just over one follows from the others."""
 
     def __init__(self, cells: Iterable[str], separator: str) -> None:
         marks = set(filter(None, map(_evident_mark, map(_bare, cells))))
@@ -134,7 +254,7 @@ class Decimals:
 
     def score(self, text: str) -> float | None:
         word = text.casefold().rstrip("\ufe0f")
-        if word in _WORDS or word in _NO_VERDICT:
+        if word in _WORDS or word in _NO_SCORE:
             return _WORDS.get(word)
         if not re.search(r"\d", word):
             raise ValueError(f'"{text}" is no verdict: write 1 or 0, or leave it empty')
@@ -143,8 +263,125 @@ class Decimals:
         return value / 100 if word.endswith("%") else value
 
 
+def _trials(table: _TableFile, path: Path, options: ImportOptions) -> list[IncomingTrial]:
+    amounts = (row.get(name, "") for _, row in table.rows for name in ("duration_s", "cost_usd"))
+    decimals = _Decimals(amounts, table.separator)
+    trials, problems = [], []
+    for line, cells in table.rows:
+        try:
+            trials.append(_trial(_TableRow(cells, bool(table.separator)), decimals, path, options))
+        except ValueError as error:
+            problems.append(Problem(str(path), f"{str(error)[:300]}.", line))
+            if len(problems) == _FAULTS_SHOWN:
+                break
+    if problems:
+        raise BadInput(problems=problems)
+    return trials
+
+
+@dataclass
+class _TableRow:
+    cells: dict[str, str]
+    from_sheet: bool
+
+    def text(self, column: str) -> str:
+        cell = self.cells.get(column, "")
+        if not (cell.isascii() and cell.isprintable()):
+            cell = normalize("NFC", clean(cell))
+        return _unguard_formulas(cell) if self.from_sheet else cell
+
+    def needed(self, column: str, otherwise: str | None = None) -> str:
+        if value := self.text(column) or otherwise:
+            return value
+        raise ValueError(f"{column} is empty")
+
+    def read(self, column: str, meaning: Callable[[str], _Value]) -> _Value:
+        try:
+            return meaning(self.text(column))
+        except ValueError as error:
+            raise ValueError(f"{column}: {error}") from None
+
+    def choice(self, column: str, known: tuple[str, ...]) -> Any:
+        value = self.text(column).casefold()
+        if value and value not in known:
+            raise ValueError(f'{column}: "{value}" is not one of {", ".join(known)}')
+        return value or None
+
+
+def _trial(
+    row: _TableRow, decimals: _Decimals, path: Path, options: ImportOptions
+) -> IncomingTrial:
+    score = row.read("passed" if row.text("passed") else "graded_as", decimals.score)
+    kind = row.text("kind").casefold()
+    return IncomingTrial(
+        keys=(),
+        task=row.needed("task"),
+        trial=row.text("trial"),
+        suite=options.suite or row.text("suite") or path.stem,
+        harness=row.needed("harness", options.harness),
+        model=row.text("model") or None,
+        score=score,
+        check="passed",
+        ending=row.choice("ending", get_args(Ending)) or "finished",
+        reason=_exclusion(row, decimals),
+        flags=tuple(Flag(kind=name, detail=_FLAGGED) for name in row.text("flags").split()[:20]),
+        errors=tuple(filter(None, [row.text("error")])),
+        kind=cast(Kind, kind) if kind in _KINDS else None,
+        eval_type=row.choice("eval_type", get_args(EvalType)) or "capability",
+        started_at=row.read("started_at", _time),
+        duration_s=row.read("duration_s", decimals.seconds),
+        usage=_usage(row, decimals),
+        harness_version=row.text("harness_version") or None,
+        platform=row.text("platform") or None,
+        configuration=row.text("configuration") or None,
+        tests_tasks=bool(row.read("tests_tasks", decimals.score)),
+        label=row.choice("review_label", get_args(Label)),
+        label_by=row.choice("review_by", ("person", "model")) or "person",
+        group=row.text("origin"),
+    )
+
+
+def _exclusion(row: _TableRow, decimals: _Decimals) -> Reason | None:
+    """Reads the cell `excluded`, which holds a reason or only says yes or no."""
+    given = row.text("excluded").casefold()
+    if given in get_args(Reason):
+        return cast(Reason, given)
+    return "operator" if row.read("excluded", decimals.score) else None
+
+
+def _usage(row: _TableRow, decimals: _Decimals) -> Usage:
+    fresh, prompt, read, written, output = (
+        row.read(f"{name}_tokens", _whole_number)
+        for name in ("input", "prompt", "cache_read", "cache_write", "output")
+    )
+    cost = row.read("cost_usd", decimals.amount)
+    source = row.choice("cost_source", ("reported", "estimated")) or "reported"
+    if fresh is None and prompt is not None:
+        fresh = usage_from_whole_prompt(prompt, read, written, output).input
+    return Usage(
+        input=fresh,
+        cache_read=read,
+        cache_write=written,
+        output=output,
+        cost_usd=cost,
+        cost_source=None if cost is None else source,
+        api_equivalent=bool(row.read("api_equivalent", decimals.score)),
+    )
+
+
+def _whole_number(text: str) -> int | None:
+    if text.casefold() in _UNKNOWN:
+        return None
+    digits = _GROUPING.sub("", text)
+    grouped = _THOUSANDS.fullmatch(re.sub(r"[.,]0{1,2}$", "", digits))
+    value = _number(re.sub("[.,]", "", grouped[0]) if grouped else digits.replace(",", "."), text)
+    if not value.is_integer():
+        raise ValueError(f'"{text}" is not a whole number')
+    return int(value)
+
+
 def _bare(text: str) -> str:
-    """Without its unit and its spaces."""
+    """Returns a number without its unit and its spaces."""
     return re.sub(r"^(?:US\$|USD|\$)|(?:USD|\$|s|sec)$", "", _GROUPING.sub("", text))
 
 
@@ -162,149 +399,44 @@ def _number(digits: str, text: str) -> float:
         value = float(digits)
     except ValueError:
         raise ValueError(f'"{text}" is not a number') from None
-    if not 0 <= value < _LARGEST:
+    if not 0 <= value < LARGEST_NUMBER:
         raise ValueError(f'"{text}" is out of range')
     return value
 
 
-# ~ Finds the header and the rows of a table, in the forms that spreadsheets and scripts save.
-if TYPE_CHECKING:
-    from _csv import Reader
-
-MAX_ROWS = 1_000_000
-ROWS_ABOVE_HEADER = 50
-# Each column's other names, in order of preference.
-COLUMNS = {
-    "task": ("task_id", "task_name", "instance_id"),
-    "harness": ("agent", "agent_name", "agent_harness"),
-    "passed": ("pass", "resolved", "success", "outcome", "result", "reward", "score"),
-    "trial": ("trial_id", "attempt", "epoch", "repeat"),
-    "model": ("model_name",),
-    "duration_s": ("duration", "duration_sec", "duration_seconds", "seconds", "time_s"),
-    "input_tokens": ("tokens_in", "tokens_input"),
-    "prompt_tokens": (),
-    "cache_read_tokens": ("cache_read", "cached_tokens"),
-    "cache_write_tokens": ("cache_write",),
-    "output_tokens": ("completion_tokens", "tokens_out", "tokens_output"),
-    "cost_usd": ("cost",),
-} | dict.fromkeys(
-    (
-        *("suite", "eval_type", "kind", "origin", "configuration", "harness_version"),
-        *("started_at", "ending", "excluded", "error", "graded_as", "flags", "tests_tasks"),
-        *("cost_source", "api_equivalent", "platform", "review_label", "review_by"),
-    ),
-    (),
-)
-
-
-@dataclass
-class TableFile:
-    separator: str = ""
-    """Empty for JSON."""
-    ignored: list[str] = field(default_factory=list)
-    rows: list[tuple[int, dict[str, str]]] = field(default_factory=list)
-    """Each row's line, and its cells under our names for the columns."""
-    columns: set[str] = field(default_factory=set)
-
-
-def read_rows(path: Path) -> TableFile | None:
-    """None if no column names a task: then it is some other file."""
-    text = read_text(path)
-    if text.count("\n") > MAX_ROWS + ROWS_ABOVE_HEADER:
-        raise bad_file(path, f"has more than the limit of {MAX_ROWS:,} rows.")
-    if re.match(r"\s*\[\s*\{", text):
-        return _json_table(list(enumerate(parse_json(text, path), 1)), path)
-    if path.suffix.lower() in JSON_LINES or re.match(r'\s*\{\s*"', text):
-        return _json_table(list(json_lines(text, path)), path)
-    header = max(_possible_headers(text), key=lambda found: found[0], default=None)
-    return _sheet(text, *header[1:], path) if header else None
-
-
-@lru_cache(maxsize=1024)
-def _plain(heading: str) -> str:
-    """So that "Duration (s)", "durationS" and "duration_s" are one name."""
-    return re.sub(r"[\W_]", "", heading.casefold())
-
-
-def _positions(headings: list[str]) -> dict[str, int]:
-    at = {_plain(heading): index for index, heading in enumerate(headings)}
-    positions = {}
-    for column, others in COLUMNS.items():
-        if spelling := next((n for n in map(_plain, (column, *others)) if n in at), None):
-            positions[column] = at[spelling]
-    return positions
-
-
-def _records(text: str, separator: str, strict: bool = True) -> "Reader":
-    lines = io.StringIO(text, newline="")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _possible_headers(text: str) -> Iterator[tuple[int, str, int]]:
-    """How many columns each names, its separator, and how many rows come before it."""
-    for separator in ",;\t|":
-        with suppress(csv.Error):
-            records = _records(text[:1_000_000], separator, strict=False)
-            for index, cells in enumerate(islice(records, ROWS_ABOVE_HEADER)):
-                if len(cells) > 1 and "task" in (positions := _positions(cells)):
-                    yield len(positions), separator, index
-
-
-def _sheet(text: str, separator: str, above: int, path: Path) -> TableFile:
-    records = _records(text, separator)
-    try:
-        headings = [cell.strip() for cell in next(islice(records, above, None))]
-        positions = _checked_positions(headings, path, records.line_num)
-        table = _table(separator, headings, positions)
-        needed = max(positions.get(name, 0) for name in ("task", "harness", "passed")) + 1
-        for record in records:
-            cells = [cell.strip() for cell in record]
-            if not any(cells) or cells == headings or (len(cells) == 1 and cells[0][0] in "#`"):
-                continue
-            if len(cells) < needed or any(cells[len(headings) :]):
-                message = f"has {counted(len(cells), 'cell')} under {len(headings)} headings."
-                fix = f' Put a value that holds "{separator}" in double quotes.'
-                raise bad_file(path, message + fix * (len(cells) >= needed), records.line_num)
-            row = {name: cells[at] for name, at in positions.items() if at < len(cells)}
-            table.rows.append((records.line_num, row))
-    except csv.Error as error:
-        raise bad_file(path, f"is not a valid table ({error}).", records.line_num) from None
-    return table
-
-
-def _checked_positions(headings: list[str], path: Path, line: int) -> dict[str, int]:
-    positions, plain = _positions(headings), list(map(_plain, headings))
-    for at in positions.values():
-        if plain.count(plain[at]) > 1:
-            raise bad_file(path, f'has two columns called "{headings[at]}". Remove one.', line)
-    return positions
-
-
-def _table(separator: str, headings: list[str], positions: dict[str, int]) -> TableFile:
-    used = set(positions.values())
-    ignored = [heading for at, heading in enumerate(headings) if heading and at not in used]
-    return TableFile(separator, ignored, columns=set(positions))
-
-
-def _json_table(objects: list[tuple[int, JsonValue]], path: Path) -> TableFile | None:
-    spellings = {_plain(key): key for _, row in objects for key in row.fields()}
-    headings = list(spellings.values())
-    positions = _positions(headings)
-    if "task" not in positions:
+def _time(text: str) -> datetime | None:
+    """Reads a date and time. One with no zone is taken as UTC."""
+    if text.casefold() in _UNKNOWN:
         return None
-    table = _table("", headings, positions)
-    ours = {_plain(headings[at]): name for name, at in positions.items()}
-    for line, row in objects:
-        if not isinstance(row.value, dict):
-            raise bad_file(path, "is not a JSON object.", line)
-        cells = {ours.get(_plain(key), ""): value for key, value in row.fields().items()}
-        table.rows.append((line, {name: v.shown.strip() for name, v in cells.items() if name}))
-    return table
+    try:
+        readings = {datetime.fromisoformat(text)}
+    except ValueError:
+        readings = _other_spellings(text)
+    if len(readings) > 1:
+        raise ValueError(f'"{text}" could be day or month first: write it as 2025-01-31')
+    (value,) = readings
+    if not 1970 < value.year < 9000:
+        raise ValueError(f'"{text}" is not a date: write it as 2025-01-31')
+    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
-# ~ Which rows of a table belong together, and which are the same trial.
-def settle_spellings(trials: list[IncomingTrial]) -> list[str]:
-    """Names that differ only in case take the commonest spelling. Gives a note on each change."""
+def _other_spellings(text: str) -> set[datetime]:
+    def zone(name: str | None, offset: int | None) -> tz.tzoffset | None:
+        if name and offset is None:
+            raise ValueError(name)
+        return None if offset is None else tz.tzoffset(name, offset)
+
+    orders = (False,) if re.match(r"\d{4}", text) else (False, True)
+    # A part that the text lacks stays as here, and the year is then refused.
+    blank = datetime(1, 1, 1)  # noqa: DTZ001
+    try:
+        return {parser.parse(text[:99], default=blank, dayfirst=d, tzinfos=zone) for d in orders}
+    except (ValueError, OverflowError):
+        raise ValueError(f'"{text}" is not a date: write it as 2025-01-31') from None
+
+
+def _settle_spellings(trials: list[IncomingTrial]) -> list[str]:
+    """Gives names that differ only in case the commonest spelling, and returns notes on that."""
     notes = []
     for column in ("task", "harness", "model"):
         # A row with an origin was exported by a lab, where such names are distinct.
@@ -318,8 +450,8 @@ def settle_spellings(trials: list[IncomingTrial]) -> list[str]:
     return notes[:20]
 
 
-def keep_origins_apart(trials: list[IncomingTrial]) -> None:
-    """Rows that differ only in where they were run did not pool before, and must not now."""
+def _keep_origins_apart(trials: list[IncomingTrial]) -> None:
+    """Keeps rows that differ only in where they were run from pooling, as they did not before."""
     origins = defaultdict(set)
     for trial in trials:
         origins[trial.harness, trial.model, trial.configuration].add(trial.group)
@@ -328,8 +460,8 @@ def keep_origins_apart(trials: list[IncomingTrial]) -> None:
             trial.configuration = fingerprint([trial.configuration, trial.group])
 
 
-def identify(source: ImportSource, lines: list[int]) -> None:
-    """A row is known again in a table that has grown, and in a copy under another name."""
+def _identify_rows(source: ImportSource, lines: list[int]) -> None:
+    """Gives each row keys that find it in a table that has grown, and in a renamed copy."""
     repeats: Counter[object] = Counter()
     first_lines: dict[object, int] = {}
     rows = []
@@ -349,133 +481,9 @@ def identify(source: ImportSource, lines: list[int]) -> None:
         trial.keys += (digest(content, row, twins[row]),)
 
 
-# ~ A table with one row for each trial.
-Value = TypeVar("Value")
-FAULTS_SHOWN = 20
-FLAGGED = "Flagged in the table that it came from."
-_KINDS = get_args(Kind)
-NO_HEADER = "has no header with the columns task, harness and passed."
-
-
-def read_table(path: Path, name: str, options: ImportOptions) -> ImportSource | None:
-    """None if it is some other file. One bad row refuses all: the rest give a false rate."""
-    table = read_rows(path)
-    if table is None:
-        return None
-    if "passed" not in table.columns:
-        raise bad_file(path, f'has no column "passed". Unused here: {", ".join(table.ignored)}.')
-    if "harness" not in table.columns and not options.harness:
-        raise bad_file(path, 'has no column "harness". Add one, or give --harness NAME.')
-    if not table.rows:
-        raise bad_file(path, "has a header, but no rows.")
-    source = ImportSource(path, "table", name, _trials(table, path, options))
-    source.notes += settle_spellings(source.trials)
-    keep_origins_apart(source.trials)
-    identify(source, [line for line, _ in table.rows])
-    if table.ignored:
-        source.notes.append(f"Columns not used: {', '.join(table.ignored[:20])}.")
-    return source
-
-
-def _trials(table: TableFile, path: Path, options: ImportOptions) -> list[IncomingTrial]:
-    amounts = (row.get(name, "") for _, row in table.rows for name in ("duration_s", "cost_usd"))
-    decimals = Decimals(amounts, table.separator)
-    trials, problems = [], []
-    for line, cells in table.rows:
-        try:
-            trials.append(_trial(_Row(cells, bool(table.separator)), decimals, path, options))
-        except ValueError as error:
-            problems.append(Problem(str(path), f"{str(error)[:300]}.", line))
-            if len(problems) == FAULTS_SHOWN:
-                break
-    if problems:
-        raise BadInput(problems=problems)
-    return trials
-
-
-@dataclass
-class _Row:
-    cells: dict[str, str]
-    from_sheet: bool
-
-    def text(self, column: str) -> str:
-        cell = self.cells.get(column, "")
-        if not (cell.isascii() and cell.isprintable()):
-            cell = normalize("NFC", clean(cell))
-        return unguarded(cell) if self.from_sheet else cell
-
-    def needed(self, column: str, otherwise: str | None = None) -> str:
-        if value := self.text(column) or otherwise:
-            return value
-        raise ValueError(f"{column} is empty")
-
-    def read(self, column: str, meaning: Callable[[str], Value]) -> Value:
-        try:
-            return meaning(self.text(column))
-        except ValueError as error:
-            raise ValueError(f"{column}: {error}") from None
-
-    def choice(self, column: str, known: tuple[str, ...]) -> Any:
-        value = self.text(column).casefold()
-        if value and value not in known:
-            raise ValueError(f'{column}: "{value}" is not one of {", ".join(known)}')
-        return value or None
-
-
-def _trial(row: _Row, decimals: Decimals, path: Path, options: ImportOptions) -> IncomingTrial:
-    score = row.read("passed" if row.text("passed") else "graded_as", decimals.score)
-    kind = row.text("kind").casefold()
-    return IncomingTrial(
-        keys=(),
-        task=row.needed("task"),
-        trial=row.text("trial"),
-        suite=options.suite or row.text("suite") or path.stem,
-        harness=row.needed("harness", options.harness),
-        model=row.text("model") or None,
-        score=score,
-        check="passed",
-        ending=row.choice("ending", get_args(Ending)) or "finished",
-        reason=_exclusion(row, decimals),
-        flags=tuple(Flag(kind=name, detail=FLAGGED) for name in row.text("flags").split()[:20]),
-        errors=tuple(filter(None, [row.text("error")])),
-        kind=cast(Kind, kind) if kind in _KINDS else None,
-        eval_type=row.choice("eval_type", get_args(EvalType)) or "capability",
-        started_at=row.read("started_at", moment),
-        duration_s=row.read("duration_s", decimals.seconds),
-        usage=_usage(row, decimals),
-        harness_version=row.text("harness_version") or None,
-        platform=row.text("platform") or None,
-        configuration=row.text("configuration") or None,
-        tests_tasks=bool(row.read("tests_tasks", decimals.score)),
-        label=row.choice("review_label", get_args(Label)),
-        label_by=row.choice("review_by", ("person", "model")) or "person",
-        group=row.text("origin"),
-    )
-
-
-def _exclusion(row: _Row, decimals: Decimals) -> Reason | None:
-    """The cell holds a reason, or only says yes or no."""
-    given = row.text("excluded").casefold()
-    if given in get_args(Reason):
-        return cast(Reason, given)
-    return "operator" if row.read("excluded", decimals.score) else None
-
-
-def _usage(row: _Row, decimals: Decimals) -> Usage:
-    fresh, prompt, read, written, output = (
-        row.read(f"{name}_tokens", count)
-        for name in ("input", "prompt", "cache_read", "cache_write", "output")
-    )
-    cost = row.read("cost_usd", decimals.amount)
-    source = row.choice("cost_source", ("reported", "estimated")) or "reported"
-    if fresh is None and prompt is not None:
-        fresh = usage_from_whole_prompt(prompt, read, written, output).input
-    return Usage(
-        input=fresh,
-        cache_read=read,
-        cache_write=written,
-        output=output,
-        cost_usd=cost,
-        cost_source=None if cost is None else source,
-        api_equivalent=bool(row.read("api_equivalent", decimals.score)),
-    )
+IMPORTER = Importer(
+    recognises=lambda file: file.suffix in (*SHEETS, *JSON_LINES),
+    read=_read_table,
+    description="a table of trials",
+    suffixes=(*SHEETS, *JSON_LINES),
+)

@@ -1,26 +1,30 @@
-"""Runs of Terminal-Bench's own harness, `tb run`, which came before Harbor."""
+"""Imports runs of Terminal-Bench's own harness, `tb run`, which came before Harbor.
+
+To import another format, copy this module and add its IMPORTER to IMPORTERS in `importing.py`.
+"""
 
 from functools import partial
 from pathlib import Path
 
 from runner.harnesses.reading import JsonValue
+from runner.importers.discovery import FoundFile, Importer
 from runner.importers.source import (
     ImportOptions,
     ImportSource,
     IncomingEvidence,
     IncomingTrial,
-    Stated,
+    StatedFigure,
     bad_file,
+    collect_problems,
     file_within,
-    moment,
-    number,
+    number_in,
     read_json,
     read_log,
     seconds_between,
     settings_in,
+    time_in,
 )
 from runner.importers.transcripts import read_transcript_file
-from runner.records.errors import BadInput
 from runner.records.outcomes import Ending, FailedTest, Tally
 from runner.records.trial import Usage
 
@@ -30,18 +34,19 @@ _ENDINGS: dict[str, Ending] = {
 }
 
 
-def read_terminal_bench(path: Path, options: ImportOptions) -> ImportSource:
+def _read_run(file: FoundFile, options: ImportOptions) -> ImportSource:
+    """Reads a `results.json` into its trials, and the figures that it states for them."""
+    path = file.path
     run, about = read_json(path), JsonValue()
     if metadata := file_within(path.parent, "run_metadata.json"):
         about = read_json(metadata)
-    source = ImportSource(
-        path, "terminal-bench", about["run_id"].text or path.resolve().parent.name
-    )
-    source.trials = [_trial(result, about, path) for result in run["results"]]
+    name = about["run_id"].text or path.resolve().parent.name
+    trials = [_trial(result, about, path) for result in run["results"]]
+    source = ImportSource(path, origin="terminal-bench", name=name, trials=trials)
     if (resolved := run["n_resolved"].count) is not None:
-        source.stated.append(Stated("resolved", "passed", resolved))
-    if (accuracy := number(run["accuracy"])) is not None:
-        source.stated.append(Stated("accuracy", "mean", accuracy))
+        source.stated.append(StatedFigure("resolved", "passed", resolved))
+    if (accuracy := number_in(run["accuracy"])) is not None:
+        source.stated.append(StatedFigure("accuracy", "mean", accuracy))
     return source
 
 
@@ -54,6 +59,7 @@ def _trial(result: JsonValue, about: JsonValue, path: Path) -> IncomingTrial:
     tests = {name: status.text for name, status in result["parser_results"].fields().items()}
     ending = _ENDINGS.get(mode, "finished")
     return IncomingTrial(
+        # The fields down to `check` are required.
         keys=(f"{result['id'].text}/{name}",),
         task=task,
         trial=name,
@@ -64,7 +70,7 @@ def _trial(result: JsonValue, about: JsonValue, path: Path) -> IncomingTrial:
         check="is_resolved",
         ending=ending if resolved is None or ending == "timed_out" else "finished",
         errors=() if mode in ("", "unset", "none") else (mode,),
-        started_at=moment(result["trial_started_at"]),
+        started_at=time_in(result["trial_started_at"]),
         duration_s=seconds_between(result["agent_started_at"], result["agent_ended_at"]),
         usage=Usage(
             input=result["total_input_tokens"].count or None,
@@ -76,15 +82,22 @@ def _trial(result: JsonValue, about: JsonValue, path: Path) -> IncomingTrial:
 
 
 def _evidence(run: Path, panes: str, tests: dict[str, str]) -> IncomingEvidence:
+    """Reads a trial's transcript and test output. It is called only for a trial that is new."""
     screen = file_within(run, f"{panes}/post-agent.txt")
     evidence = read_transcript_file(screen) if screen else IncomingEvidence()
     if tests:
         failed = [name for name, status in tests.items() if status != "passed"]
         evidence.tests = Tally(passed=len(tests) - len(failed), failed=len(failed), skipped=0)
         evidence.failed_tests = [FailedTest(name=name, status="failed") for name in failed]
-    try:
+    with collect_problems(evidence.problems):
         if log := file_within(run, f"{panes}/post-test.txt"):
             evidence.log = read_log(log)
-    except BadInput as error:
-        evidence.problems += error.problems
     return evidence
+
+
+IMPORTER = Importer(
+    recognises=lambda file: file.has_keys("results", "is_resolved"),
+    read=_read_run,
+    description="a Harbor or Terminal-Bench job",  # The same as Harbor's, so it is listed once.
+    owns_subfolders=True,
+)

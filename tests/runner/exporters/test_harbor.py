@@ -10,8 +10,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.exporters.evallab_task.tree import matches
-from runner.exporters.harbor import dockerfile, expressions
+from runner.exporters.harbor import _dockerfile, _expressions
+from runner.exporters.harbor_grader import matches
 from runner.records.paths import path_patterns
 from runner.records.task import Task
 from tests.support import CHECKOUT, FIX, ScratchLab, need
@@ -140,7 +140,7 @@ def test_a_starter_task_grades_its_reference_and_controls(lab):
 def test_the_image_follows_from_what_the_task_requires(requires, image, doubtful):
     variables = {"A": 'x "$B" {workspace}'}
     task = Task.model_construct(requires=requires, environment=variables, environment_path=["bin"])
-    text, unmet = dockerfile(task)
+    text, unmet = _dockerfile(task)
     assert (text.split()[1], unmet) == (f"{image}-bookworm", doubtful)
     assert 'ENV A="x \\"\\$B\\" /app"\nENV PATH="/app/bin:$PATH"\n' in text
 
@@ -156,4 +156,4 @@ PATTERN = st.tuples(
 @given(st.lists(PATTERN, max_size=4), PARTS)
 def test_patterns_mean_the_same_in_the_container(patterns, name):
     spec = path_patterns(patterns)
-    assert bool(matches(expressions(spec), name)) == spec.match_file(name)
+    assert bool(matches(_expressions(spec), name)) == spec.match_file(name)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.importers.table import Decimals, count, guarded, unguarded
+from runner.importers.table import _Decimals, _unguard_formulas, _whole_number, guard_formulas
 from tests.runner.importers.foreign import (
     buckets,
     by_task,
@@ -96,17 +96,19 @@ def test_prompt_tokens_include_the_cached_ones(lab, inbox):
 
 @given(st.integers(0, 10**12), st.sampled_from([",", ".", " ", "\u202f", "'", ""]))
 def test_counts_survive_any_grouping(number, mark):
-    assert count(f"{number:,}".replace(",", mark)) == number
+    assert _whole_number(f"{number:,}".replace(",", mark)) == number
 
 
 @given(st.integers(0, 10**11), st.booleans())
 def test_amounts_survive_either_decimal_mark(cents, european):
     text = f"{cents / 100:,.2f}"
     text = text.translate(str.maketrans(",.", ".,")) if european else text
-    assert Decimals([text], ";").amount(text) == cents / 100
+    assert _Decimals([text], ";").amount(text) == cents / 100
 
 
 @given(st.text("=+-@';\" a1", max_size=8))
 def test_guarding_against_formulas_can_be_undone(text):
-    assert unguarded(guarded(text)) == text
-    assert not any(cell.strip('" ').startswith(tuple("=+-@")) for cell in guarded(text).split(";"))
+    assert _unguard_formulas(guard_formulas(text)) == text
+    assert not any(
+        cell.strip('" ').startswith(tuple("=+-@")) for cell in guard_formulas(text).split(";")
+    )

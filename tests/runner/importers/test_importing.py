@@ -6,7 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from runner.importers.source import TaskNames
+from runner.importers import importing
+from runner.importers.discovery import Importer
+from runner.importers.source import ImportSource, IncomingTrial
+from runner.importers.storing import TaskNames
 from runner.records.errors import BadInput
 from runner.records.fields import is_name
 from tests.runner.importers.foreign import (
@@ -158,3 +161,18 @@ def test_any_shape_of_field_gives_a_trial_or_a_problem(lab, inbox, fields):
     inspect_log(inbox / "a.json", [inspect_sample(1, **fields)])
     report = imported(lab, inbox)
     assert len(lab.results()) + len(report.problems) == 2
+
+
+def test_a_new_format_needs_only_its_entry_in_the_table(lab, inbox, monkeypatch):
+    def read(file, options):
+        score = float(file.path.read_text())
+        trial = IncomingTrial(("1",), file.path.stem, "1", "marks", "h", None, score, "mark")
+        return ImportSource(file.path, "marks", file.path.name, [trial])
+
+    new = Importer(lambda file: file.suffix == ".mark", read, "a mark", suffixes=(".mark",))
+    monkeypatch.setattr(importing, "IMPORTERS", (new, *importing.IMPORTERS))
+    write(inbox, {"deep/a.mark": "1", "b.mark": "0", "other/x.json": {}})
+    assert counts(imported(lab, inbox)) == (1, 1, 0)
+    assert imported(lab, inbox / "b.mark").already_here == 1
+    assert "not a mark, a Harbor" in problems(imported(lab, inbox / "other"))
+    assert "Imported (marks)" in lab.evallab("summary").stdout

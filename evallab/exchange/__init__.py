@@ -1,1 +1,0 @@
-"""What `import` prints, and what `export` writes."""
