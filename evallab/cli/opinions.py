@@ -1,7 +1,9 @@
-"""`blind new`, `blind score` and `judge`."""
+"""The commands for second opinions: `blind new`, `blind score` and `judge`."""
 
+import shlex
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,6 +17,16 @@ from evallab.cli.options import (
     ShowProgress,
     open_lab,
 )
+from evallab.cli.terminal import exit_on, say, say_json, say_table, warn
+from runner.records.text import counted
+
+if TYPE_CHECKING:
+    from generator.analysis.judges import SecondOpinions
+    from generator.analysis.votes import BlindRanking
+    from generator.blind import JudgeQueue
+    from runner.judge import JudgeResults
+    from runner.records.opinions import Judge, Judgement
+    from runner.records.stored import StoredTrial
 
 commands = typer.Typer()
 blind = typer.Typer(help="Ask people which of two diffs they would merge.", no_args_is_help=True)
@@ -41,9 +53,24 @@ def new(
     json: Json = False,
 ) -> None:
     """Write a page of unnamed pairs of diffs. Its key stays in the lab."""
-    from evallab.opinions.new_round import new_round
+    from generator.blind import write_round
 
-    new_round(open_lab(context), sides, select, pairs, passed, output, json)
+    lab = open_lab(context)
+    written = write_round(lab, sides, select, pairs, passed, output)
+    if unreadable := written.unreadable_trials:
+        warn(f"Passed over {counted(len(unreadable), 'trial')} with no whole diff to show.")
+    if written.unpublished_tasks:
+        hidden = counted(len(written.unpublished_tasks), "private or draft task")
+        warn(f"The page holds the prompt and code of {hidden}. Mind whom you send it to.")
+    drawn, tasks = len(written.key.pairs), len({pair.task for pair in written.key.pairs})
+    if json:
+        files = {"page": written.page, "key": written.key_file}
+        say_json({"round": written.key.round, **files, "pairs": drawn, "tasks": tasks})
+        return
+    say(f"{counted(drawn, 'pair')} on {counted(tasks, 'task')}. Open the page, or send it:")
+    say(f"  {shlex.quote(str(written.page))}")
+    say(f"Keep the key from the voters: {lab.relative(written.key_file)}")
+    say("Then run: evallab blind score BALLOT...")
 
 
 @blind.command()
@@ -57,9 +84,35 @@ def score(
     json: Json = False,
 ) -> None:
     """Store ballots, and rank the harnesses by all the stored ones."""
-    from evallab.opinions.scoring import score_ballots
+    from generator.analysis.judges import SecondOpinions
+    from generator.analysis.summaries import group_trials
+    from generator.analysis.votes import HOW_TO_READ_RANKING, left_out_note
+    from generator.blind import store_ballots
+    from runner.records.bundles import load_catalog
+    from runner.records.opinions import load_opinions
+    from runner.records.store import load_runs
 
-    score_ballots(open_lab(context), ballots or [], by, json)
+    lab = open_lab(context)
+    catalog, trials = load_catalog(lab).checked(), load_runs(lab).checked()
+    receipts = store_ballots(lab, ballots or [], by)
+    opinions = SecondOpinions(load_opinions(lab, []), group_trials(trials, catalog))
+    rankings, left_out = opinions.rankings, len(opinions.poll.left_out)
+    if json:
+        documents = [_ranking_document(ranking) for ranking in rankings]
+        say_json({"ballots": receipts, "rankings": documents, "left_out": left_out})
+        return
+    for receipt in receipts:
+        say(f"{receipt.file}: {receipt.note}")
+    for ranking in rankings:
+        _print_ranking(ranking)
+    if left_out:
+        say(left_out_note(left_out))
+    if not rankings:
+        say("No blind choice counts yet. See: evallab blind new --help")
+        return
+    say(f"\n{HOW_TO_READ_RANKING}")
+    if not lab.settings.site.comparisons:
+        say("To publish it, name a pair under site.comparisons in evallab.yaml.")
 
 
 @commands.command()
@@ -88,9 +141,153 @@ def judge(
     json: Json = False,
 ) -> None:
     """Have a model score diffs against the reference. It is advice, and changes no result."""
-    from evallab.opinions.docket import Wanted
-    from evallab.opinions.judging import Terms, judge_trials
+    from generator.analysis.judges import SecondOpinions
+    from generator.analysis.summaries import group_trials
+    from generator.blind import JudgeSelection, judge_queue
+    from runner.ask_model import AskedHarness
+    from runner.judge import JudgeResults, judge_of, judge_trials
+    from runner.records.bundles import load_catalog
+    from runner.records.opinions import load_opinions
+    from runner.records.store import load_runs
 
-    wanted = Wanted(select or [], of or [], trial or [], again, max_trials)
-    terms = Terms(harness, model, jobs or 1, timeout, dry_run, progress)
-    judge_trials(open_lab(context), wanted, terms, json)
+    lab = open_lab(context)
+    catalog, trials = load_catalog(lab).checked(), load_runs(lab).checked()
+    asked = AskedHarness(lab, catalog, harness, model)
+    who = judge_of(asked)
+    selection = JudgeSelection(select or [], of or [], trial or [], again, max_trials)
+    queue = judge_queue(trials, catalog, load_opinions(lab, trials).checked(), who, selection)
+    if queue.trials and asked.caveat:
+        _note(progress, asked.caveat)
+    results = JudgeResults(len(queue.trials))
+    if queue.trials and not dry_run:
+        report = partial(_note_result, progress, len(queue.trials))
+        results = judge_trials(lab, asked, queue.trials, jobs or 1, timeout, report)
+    opinions = SecondOpinions(load_opinions(lab, trials), group_trials(trials, catalog))
+    if json:
+        judges = [_judge_document(each, opinions) for each in opinions.judges_like(who)]
+        say_json(_results_document(queue, results, dry_run) | {"judges": judges}, results.failure)
+    else:
+        _print_results(harness, queue, results, dry_run)
+        for each in opinions.judges_like(who):
+            _print_judge(each, opinions)
+    exit_on(results.failure)
+
+
+def _ranking_document(ranking: "BlindRanking") -> dict[str, object]:
+    ranks = [
+        {
+            "name": rank.contestant.name,
+            "harness": rank.contestant.subject.harness,
+            "model": rank.contestant.subject.model,
+            "preference": rank.preference,
+            "interval": rank.interval,
+            "log_strength": rank.log_strength,
+            **rank.tally._asdict(),
+        }
+        for rank in ranking.ranks
+    ]
+    size = {"ballots": ranking.ballots, "choices": len(ranking.votes), "tasks": len(ranking.tasks)}
+    return {"by": ranking.by, **size, "sentence": ranking.sentence, "ranks": ranks}
+
+
+def _print_ranking(ranking: "BlindRanking") -> None:
+    from generator.analysis.wording import TESTS_TASKS, percent, span
+
+    header = ["harness", "preference", "95% interval", "won", "tied", "lost"]
+    rows = [
+        [rank.contestant.name, percent(rank.preference), span(rank.interval), *map(str, rank.tally)]
+        for rank in ranking.ranks
+    ]
+    say(f"\n{ranking.basis}")
+    say_table(header, rows, header[1:])
+    say(ranking.sentence)
+    if any(rank.contestant.subject.tests_tasks for rank in ranking.ranks):
+        say(TESTS_TASKS)
+
+
+def _note(progress: ProgressStyle, text: str) -> None:
+    from evallab.cli.progress import JsonLines
+
+    if progress is ProgressStyle.json:
+        JsonLines().note(text)
+    else:
+        warn(text)
+
+
+def _note_result(
+    progress: ProgressStyle,
+    planned: int,
+    done: int,
+    trial: "StoredTrial",
+    result: "Judgement | str",
+) -> None:
+    start = f"{done}/{planned} {trial.result.task} {trial.id}"
+    if isinstance(result, str):
+        _note(progress, f"{start}: not scored: {result}")
+    elif progress is not ProgressStyle.silent:
+        marks = ", ".join(f"{name} {mark.score}" for name, mark in result.scores.marks.items())
+        _note(progress, f"{start}: {marks}")
+
+
+def _judge_document(judge: "Judge", opinions: "SecondOpinions") -> dict[str, object]:
+    agreement = opinions.agreement(judge)
+    figures = {
+        "status": agreement.status,
+        "pairs": agreement.pairs,
+        "agreed": agreement.agreed,
+        "level": agreement.level,
+        "tasks": len(agreement.counts),
+        "rate": agreement.rate,
+        "interval": agreement.interval,
+    }
+    return {**judge.model_dump(), "means": opinions.subject_means(judge), "agreement": figures}
+
+
+def _results_document(
+    queue: "JudgeQueue", results: "JudgeResults", dry_run: bool
+) -> dict[str, object]:
+    def named(trial: "StoredTrial") -> dict[str, object]:
+        return {"task": trial.result.task, "trial": trial.id}
+
+    return {
+        "dry_run": dry_run,
+        "planned": [named(each.trial) for each in queue.trials],
+        "scored": [named(trial) | {"judgement": found} for trial, found in results.scored],
+        "failed": [named(trial) | {"error": why} for trial, why in results.failed],
+        "skipped_by_reason": dict(queue.skipped),
+    }
+
+
+def _print_results(name: str, queue: "JudgeQueue", results: "JudgeResults", dry_run: bool) -> None:
+    from generator.blind import SKIP_REASONS
+
+    planned = [each.trial.result for each in queue.trials]
+    if dry_run:
+        if planned:
+            say_table(["task", "trial", "harness"], [[t.task, t.id, t.harness] for t in planned])
+        say(f"Would ask {name} about {counted(len(planned), 'trial')}.")
+    elif planned or queue.skipped:
+        scored = f"Scored {counted(len(results.scored), 'trial')}"
+        costs = [judgement.usage.cost_usd for _, judgement in results.scored]
+        if costs and None not in costs:
+            scored += f", for about ${sum(filter(None, costs)):,.2f} at API prices"
+        say(f"{scored}.")
+    else:
+        say("There is no fair trial to judge. Add some with `evallab run`.")
+    for why, count in queue.skipped.items():
+        say(f"Skipped {counted(count, 'trial')} {SKIP_REASONS[why]}.")
+
+
+def _print_judge(judge: "Judge", opinions: "SecondOpinions") -> None:
+    from generator.analysis.judges import ADVICE
+    from runner.records.opinions import CRITERIA
+
+    agreement, header = opinions.agreement(judge), ["harness", "tasks", "trials", *CRITERIA]
+    rows = [
+        [row["name"], str(row["tasks"]), str(row["trials"]), *(f"{row[c]:.1f}" for c in CRITERIA)]
+        for row in opinions.subject_means(judge)
+    ]
+    say(f"\nModel-labelled by {judge.name}, rubric {judge.rubric}: {agreement.status}.")
+    say_table(header, rows, header[1:])
+    say(agreement.sentence)
+    say(ADVICE)

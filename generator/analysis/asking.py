@@ -12,7 +12,7 @@ from runner.records.trial import Question
 
 @dataclass(frozen=True)
 class Asking:
-    """Of one trial."""
+    """The facts that one trial's task needed, and the questions that its agent asked."""
 
     needed: list[str]
     questions: list[Question]
@@ -22,6 +22,7 @@ class Asking:
 
     @classmethod
     def of(cls, trial: StoredTrial) -> "Asking | None":
+        """Applies the reviews' corrections. Returns None if nothing was needed or asked."""
         talk = trial.result.conversation
         if not talk or not (talk.needed_facts or talk.questions):
             return None
@@ -35,6 +36,7 @@ class Asking:
         return cls(talk.needed_facts, questions, {n for n, (new, old) in pairs if new != old})
 
     def asked_for(self, before_editing: bool = False) -> list[str]:
+        """Returns the needed facts that some question asked for."""
         questions = [q for q in self.questions if q.before_editing or not before_editing]
         return [fact for fact in self.needed if any(fact in q.facts for q in questions)]
 
@@ -45,7 +47,7 @@ class Asking:
 
 @dataclass(frozen=True)
 class AskingRow:
-    """Of the fair trials of one group."""
+    """The questions of one group's fair trials."""
 
     group: Group
     trials: list[Asking]
@@ -56,7 +58,7 @@ class AskingRow:
             "trials": len(self.trials),
             "needed": sum(len(each.needed) for each in self.trials),
             "asked": sum(len(each.asked_for()) for each in self.trials),
-            "asked_before_editing": sum(len(each.asked_for(True)) for each in self.trials),
+            "asked_before_editing": sum(len(t.asked_for(before_editing=True)) for t in self.trials),
             "questions": sum(len(each.questions) for each in self.trials),
             "drew_nothing": sum(each.drew_nothing for each in self.trials),
             "corrected": sum(len(each.corrected) for each in self.trials),
@@ -73,6 +75,7 @@ class AskingRow:
 
 
 def asking_rows(groups: Sequence[Group]) -> list[AskingRow]:
+    """Returns a row for each group in which a fair trial needed a fact or asked a question."""
     rows = (AskingRow(group, list(filter(None, map(Asking.of, group.fair)))) for group in groups)
     return [row for row in rows if row.trials]
 

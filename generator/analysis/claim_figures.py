@@ -55,6 +55,8 @@ _FIGURE = re.compile(
 
 @dataclass(frozen=True)
 class TrueFigures:
+    """The evidence that the figures in a claim's sentence are checked against."""
+
     totals: Sequence[Total]
     """The subject's first. A comparison adds both sides on their shared tasks."""
     scope: Scope
@@ -62,7 +64,7 @@ class TrueFigures:
 
 
 def wrong_figures(sentence: str, facts: TrueFigures) -> Iterator[tuple[str, str]]:
-    """Each figure that disagrees, with what the evidence has in its place."""
+    """Yields each figure that disagrees, with what the evidence has in its place."""
     text, named = _plain(sentence, facts)
     for match in _FIGURE.finditer(text):
         kind, clause = _what_is_counted(text, match)
@@ -71,7 +73,7 @@ def wrong_figures(sentence: str, facts: TrueFigures) -> Iterator[tuple[str, str]
 
 
 def _plain(sentence: str, facts: TrueFigures) -> tuple[str, list[Group]]:
-    """In lower case, with numbers as digits and without names; and the groups of tasks it names."""
+    """Returns the text in lower case, with digits and without names, and the groups it names."""
     text = " ".join(sentence.lower().split())
     groups = [group for total in facts.totals for group in total.groups if group.fair]
     subjects = [total.subject for total in facts.totals]
@@ -87,7 +89,7 @@ def _plain(sentence: str, facts: TrueFigures) -> tuple[str, list[Group]]:
 
 
 def _what_is_counted(text: str, figure: re.Match[str]) -> tuple[str, str]:
-    """By the first telling word of the figure's clause, or else of the nearest clause before."""
+    """Returns what a figure counts, by its clause or else the nearest before, and its clause."""
     before = _CLAUSE_END.split(text[: figure.start()])
     clause = before.pop() + figure[0] + _CLAUSE_END.split(text[figure.end() :])[0]
     word = next(filter(None, map(_KINDS.search, [clause, *reversed(before)])), None)
@@ -152,7 +154,7 @@ def _is_count(
 
 
 def _task_ratios(facts: TrueFigures, kind: str, clause: str) -> set[tuple[int, int]]:
-    """A task counts as passed if every trial did, unless the clause says "once"."""
+    """Counts the tasks. One counts as passed if every trial did, unless the clause says "once"."""
     verdict = next((word for word in VERDICTS if word in clause), None)
     ratios = set()
     for total in facts.totals:
@@ -166,7 +168,7 @@ def _task_ratios(facts: TrueFigures, kind: str, clause: str) -> set[tuple[int, i
 def _rates(
     facts: TrueFigures, kind: str, clause: str, tallies: set[tuple[int, int]]
 ) -> list[float]:
-    """Both the mean over tasks and the pooled rate, which differ where trial counts are uneven."""
+    """Returns the mean over tasks and the pooled rate, which differ if trial counts are uneven."""
     if at := re.search(r"pass([@^])(\d{1,9})", clause):
         tables = [total.pass_at_k if at[1] == "@" else total.pass_hat_k for total in facts.totals]
         return [table[int(at[2])] for table in tables if int(at[2]) in table]
@@ -185,7 +187,7 @@ def _is_share(written: str, rate: float, bound: str | None) -> bool:
 
 
 def _near(written: str, value: float) -> bool:
-    """Whether the value rounds to the number as it was written."""
+    """Says whether the value rounds to the number as it was written."""
     return bool(abs(float(written) - value) <= 0.5 / 10 ** len(written.partition(".")[2]) + 1e-9)
 
 

@@ -1,7 +1,7 @@
-"""Subjects in order of pass rate, with those that the trials cannot tell apart."""
+"""Subjects compared on the tasks that they share: two side by side, or many on a leaderboard."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -34,10 +34,17 @@ from runner.records.errors import BadInput
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
+LEADERBOARD_METHOD = (
+    "Only those that ran the same tasks are ranked together. Two are told apart when a paired "
+    "test over tasks gives p < 0.05 after Holm's correction for all the pairs in the table. "
+    "A range of ranks holds every place that the tests leave open."
+)
 
-# ~ Two subjects side by side, on the tasks where both have fair trials.
+
 @dataclass(frozen=True)
 class Pair:
+    """Two subjects' groups of the same task."""
+
     a: Group
     b: Group
 
@@ -52,6 +59,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two subjects side by side, on the tasks where both have fair trials."""
+
     a_name: str
     b_name: str
     pairs: Sequence[Pair]
@@ -73,7 +82,7 @@ class Comparison:
 
     @cached_property
     def difference(self) -> float:
-        """A's rate less B's."""
+        """Returns A's rate less B's."""
         return mean_difference(self.counts)
 
     @cached_property
@@ -88,13 +97,13 @@ class Comparison:
 
     @property
     def differing(self) -> list[Pair]:
-        """The widest gaps first."""
+        """Returns the pairs whose rates differ, the widest gap first."""
         found = (pair for pair in self.pairs if pair.difference)
         return sorted(found, key=lambda pair: (-abs(pair.difference), pair.task))
 
     @cached_property
     def parts(self) -> list["Comparison"]:
-        """One for each suite and eval type, if there are several."""
+        """Returns a comparison for each suite and eval type, if there are several."""
         kinds: dict[object, list[Pair]] = defaultdict(list)
         for pair in self.pairs:
             kinds[pair.a.suite, pair.a.eval_type].append(pair)
@@ -120,69 +129,34 @@ class Comparison:
 
     @property
     def notes(self) -> list[str]:
-        return list(self._notes())
-
-    def _notes(self) -> Iterator[str]:
+        """Lists what a reader must know before trusting the comparison."""
+        notes = []
         for name, total, only in (
             (self.a_name, self.a, self.only_a),
             (self.b_name, self.b, self.only_b),
         ):
             if only:
                 tasks = f"{counted(len(only), 'task')} with fair trials of {name} alone"
-                yield f"Left out: {tasks} ({listed(group.task for group in only)})."
+                notes.append(f"Left out: {tasks} ({listed(group.task for group in only)}).")
             if remarks := [*total.left_out, *total.mixes]:
-                yield f"{name}: {'; '.join(remarks)}."
-            if flagged := sum(map(awaits_review, total.fair)):
-                yield f"{name}: {counted(flagged, 'flagged trial')} passed, and had no review."
+                notes.append(f"{name}: {'; '.join(remarks)}.")
+            if count := sum(map(awaits_review, total.fair)):
+                flagged = counted(count, "flagged trial")
+                notes.append(f"{name}: {flagged} passed, and had no review.")
             if total.subject.imported:
-                yield imported_note(name, total.subject.origin)
+                notes.append(imported_note(name, total.subject.origin))
         if self.a.platforms != self.b.platforms:
             ran = f"{listed(self.a.platforms)} against {listed(self.b.platforms)}"
-            yield f"They ran on different platforms: {ran}."
+            notes.append(f"They ran on different platforms: {ran}.")
         if self.a.subject.tests_tasks or self.b.subject.tests_tasks:
-            yield TESTS_TASKS
-
-
-def compare(a: str, b: str, trials: Sequence[StoredTrial], catalog: Catalog) -> Comparison:
-    return compare_groups(a, _side(a, trials, catalog), b, _side(b, trials, catalog))
-
-
-def compare_groups(a: str, ours: Sequence[Group], b: str, theirs: Sequence[Group]) -> Comparison:
-    """Each side is one subject's groups, under the name that the user gave it."""
-    left, right = ({g.place: g for g in side if g.fair} for side in (ours, theirs))
-    pairs = [Pair(group, right[place]) for place, group in left.items() if place in right]
-    if not pairs:
-        stale = sum(len(group.stale) for group in [*ours, *theirs])
-        aside = f" ({counted(stale, 'trial')} of earlier versions left out)" if stale else ""
-        raise BadInput(
-            f'"{a}" and "{b}" have no task with fair trials of both{aside}. '
-            "Run both on the same tasks, or import them into one suite with --suite."
-        )
-    if any({t.id for t in pair.a.fair} & {t.id for t in pair.b.fair} for pair in pairs):
-        raise BadInput(f'"{a}" and "{b}" name the same trials. Add a /model or @version to each.')
-    return Comparison(
-        full_name(a, pairs[0].a.subject),
-        full_name(b, pairs[0].b.subject),
-        pairs,
-        [group for place, group in left.items() if place not in right],
-        [group for place, group in right.items() if place not in left],
-    )
-
-
-def _side(name: str, trials: Sequence[StoredTrial], catalog: Catalog) -> list[Group]:
-    return one_subject(name, group_trials(trials_of(name, trials), catalog))
-
-
-# ~ Subjects in order of pass rate, with those that the trials cannot tell apart.
-LEADERBOARD_METHOD = (
-    "Only those that ran the same tasks are ranked together. Two are told apart when a paired "
-    "test over tasks gives p < 0.05 after Holm's correction for all the pairs in the table. "
-    "A range of ranks holds every place that the tests leave open."
-)
+            notes.append(TESTS_TASKS)
+        return notes
 
 
 @dataclass(frozen=True)
 class LeaderboardEntry:
+    """One subject's total, and the range of ranks that the tests leave open for it."""
+
     total: Total
     best_rank: int
     worst_rank: int
@@ -207,22 +181,52 @@ class Unranked:
 
 @dataclass(frozen=True)
 class Leaderboard:
+    """The subjects of one suite and eval type, ranked wherever they ran the same tasks."""
+
     suite: str
     eval_type: str
     rankings: list[RankedEntries]
     unranked: list[Unranked]
 
 
+def compare(a: str, b: str, trials: Sequence[StoredTrial], catalog: Catalog) -> Comparison:
+    """Compares the subjects that `a` and `b` name."""
+    ours = one_subject(a, group_trials(trials_of(a, trials), catalog))
+    theirs = one_subject(b, group_trials(trials_of(b, trials), catalog))
+    return compare_groups(a, ours, b, theirs)
+
+
+def compare_groups(a: str, ours: Sequence[Group], b: str, theirs: Sequence[Group]) -> Comparison:
+    """Compares two subjects' groups, each under the name that the user gave it."""
+    left, right = ({g.place: g for g in side if g.fair} for side in (ours, theirs))
+    pairs = [Pair(group, right[place]) for place, group in left.items() if place in right]
+    if not pairs:
+        stale = sum(len(group.stale) for group in [*ours, *theirs])
+        aside = f" ({counted(stale, 'trial')} of earlier versions left out)" if stale else ""
+        raise BadInput(
+            f'"{a}" and "{b}" have no task with fair trials of both{aside}. '
+            "Run both on the same tasks, or import them into one suite with --suite."
+        )
+    if any({t.id for t in pair.a.fair} & {t.id for t in pair.b.fair} for pair in pairs):
+        raise BadInput(f'"{a}" and "{b}" name the same trials. Add a /model or @version to each.')
+    return Comparison(
+        full_name(a, pairs[0].a.subject),
+        full_name(b, pairs[0].b.subject),
+        pairs,
+        [group for place, group in left.items() if place not in right],
+        [group for place, group in right.items() if place not in left],
+    )
+
+
 def leaderboards(groups: Iterable[Group]) -> list[Leaderboard]:
-    """One for each suite and eval type."""
+    """Returns a leaderboard for each suite and eval type."""
     boards: dict[object, list[Total]] = defaultdict(list)
     for total in totals_of(groups):
         boards[total.suite, total.eval_type].append(total)
-    return [leaderboard(totals) for totals in boards.values()]
+    return [_leaderboard(totals) for totals in boards.values()]
 
 
-def leaderboard(totals: Sequence[Total]) -> Leaderboard:
-    """The caller answers for the totals being of one suite and eval type."""
+def _leaderboard(totals: Sequence[Total]) -> Leaderboard:
     cohorts: dict[object, list[Total]] = defaultdict(list)
     unranked = []
     for total in totals:
@@ -262,7 +266,7 @@ def _ranking(cohort: Sequence[Total]) -> RankedEntries:
 
 
 def _leads(order: Sequence[Total], scope: Scope) -> set[tuple[int, int]]:
-    """The places of each two that differ, the higher first."""
+    """Returns the positions of each two totals that the tests tell apart, the higher first."""
     by_task = [sorted(total.groups, key=lambda group: group.place) for total in order]
     counts = [[count for group in groups for count in group.counts] for groups in by_task]
     pairs = list(combinations(range(len(order)), 2))

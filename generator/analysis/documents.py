@@ -12,42 +12,21 @@ from generator.analysis.summaries import Figures, Group, Total, totals_of
 def summary_document(
     groups: Sequence[Group], sequences: Sequence[SequenceGroup] = ()
 ) -> dict[str, Any]:
+    """Returns what `summary --json` prints."""
     return {
-        "groups": [group_document(group) for group in groups],
-        "totals": [total_document(total) for total in totals_of(groups)],
+        "groups": [_group_document(group) for group in groups],
+        "totals": [_kind(total) | _total_figures(total) for total in totals_of(groups)],
         "questions": asking_document(groups),
         **sequence_document(sequences),
     }
 
 
-def group_document(group: Group) -> dict[str, Any]:
-    return {
-        "suite": group.suite,
-        "eval_type": group.eval_type,
-        "task": group.task,
-        **_figures(group),
-        "interval": group.interval,
-        "verdict": group.verdict,
-        "trials_to_settle": group.trials_to_settle,
-    }
-
-
-def total_document(total: Total) -> dict[str, Any]:
-    return {
-        "suite": total.suite,
-        "eval_type": total.eval_type,
-        "tasks": total.tasks,
-        **_figures(total),
-        "interval": total.interval,
-        "interval_these_tasks": total.interval_these_tasks,
-        "verdicts": total.verdicts,
-    }
-
-
 def comparison_document(comparison: Comparison) -> dict[str, Any]:
+    """Returns what `compare --json` prints."""
     return {
-        "a": {"name": comparison.a_name, **_side(comparison.a)},
-        "b": {"name": comparison.b_name, **_side(comparison.b)},
+        # The sides name no suite or eval type, since the shared tasks may span several.
+        "a": {"name": comparison.a_name, **_total_figures(comparison.a)},
+        "b": {"name": comparison.b_name, **_total_figures(comparison.b)},
         **_difference(comparison),
         "differing": [
             {
@@ -61,11 +40,33 @@ def comparison_document(comparison: Comparison) -> dict[str, Any]:
         ],
         "only_a": [group.task for group in comparison.only_a],
         "only_b": [group.task for group in comparison.only_b],
-        "parts": [
-            {"suite": part.a.suite, "eval_type": part.a.eval_type, **_difference(part)}
-            for part in comparison.parts
-        ],
+        "parts": [_kind(part.a) | _difference(part) for part in comparison.parts],
         "notes": comparison.notes,
+    }
+
+
+def _group_document(group: Group) -> dict[str, Any]:
+    return {
+        **_kind(group),
+        "task": group.task,
+        **_figures(group),
+        "interval": group.interval,
+        "verdict": group.verdict,
+        "trials_to_settle": group.trials_to_settle,
+    }
+
+
+def _kind(figures: Figures) -> dict[str, Any]:
+    return {"suite": figures.suite, "eval_type": figures.eval_type}
+
+
+def _total_figures(total: Total) -> dict[str, Any]:
+    return {
+        "tasks": total.tasks,
+        **_figures(total),
+        "interval": total.interval,
+        "interval_these_tasks": total.interval_these_tasks,
+        "verdicts": total.verdicts,
     }
 
 
@@ -79,11 +80,6 @@ def _difference(comparison: Comparison) -> dict[str, Any]:
         "p_tasks_like_these": comparison.p("tasks-like-these"),
         "sentence": comparison.sentence,
     }
-
-
-def _side(total: Total) -> dict[str, Any]:
-    """Shared tasks may span suites and eval types."""
-    return {k: v for k, v in total_document(total).items() if k not in ("suite", "eval_type")}
 
 
 def _figures(figures: Figures) -> dict[str, Any]:

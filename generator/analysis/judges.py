@@ -1,21 +1,22 @@
-"""Ballots and judgements, as far as they concern the trials in some groups."""
+"""Judges' scores, and how far they agree with people's blind choices."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 from generator.analysis.statistics import Count, Interval, interval, mean_rate
+from generator.analysis.subjects import subject_names
 from generator.analysis.summaries import Group
 from generator.analysis.votes import (
     BlindRanking,
     CountedVotes,
     Vote,
     VoteCounts,
+    blind_rankings,
     count_votes,
-    rankings,
 )
 from generator.analysis.wording import percent, span
 from runner.records.opinions import (
@@ -30,19 +31,18 @@ from runner.records.opinions import (
 )
 from runner.records.text import counted
 
-# ~ Each judge's standing scores, and how far they agree with people's blind choices.
-ENOUGH_PAIRS, ENOUGH_TASKS = 20, 5
 ADVICE = (
     "A judge's scores are a model's advice. They never change an outcome, rate, verdict or claim."
 )
+_ENOUGH_PAIRS, _ENOUGH_TASKS = 20, 5
 
-Scored = Mapping[Place, Scores]
+ScoresByTrial = Mapping[Place, Scores]
 Status = Literal["uncalibrated", "agrees with ballots", "agreement not shown"]
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """Over the pairs that people decided, and of which the judge scored both sides."""
+    """How often a judge agreed with people, on pairs that they decided and it scored."""
 
     counts: tuple[Count, ...]
     """For each task, the pairs on which they agree."""
@@ -68,13 +68,13 @@ class Agreement:
     @property
     def status(self) -> Status:
         interval = self.interval
-        if not interval or self.pairs < ENOUGH_PAIRS or len(self.counts) < ENOUGH_TASKS:
+        if not interval or self.pairs < _ENOUGH_PAIRS or len(self.counts) < _ENOUGH_TASKS:
             return "uncalibrated"
         return "agrees with ballots" if interval.low > 0.5 else "agreement not shown"
 
     @property
     def sentence(self) -> str:
-        needed = f"Calibration takes {ENOUGH_PAIRS} such pairs on {ENOUGH_TASKS} tasks."
+        needed = f"Calibration takes {_ENOUGH_PAIRS} such pairs on {_ENOUGH_TASKS} tasks."
         if not self.counts:
             return f"It has scored no pair that people decided in blind review. {needed}"
         level = f", and scored {self.level:,} level" if self.level else ""
@@ -88,25 +88,73 @@ class Agreement:
         return f"{found} {needed}" if self.status == "uncalibrated" else found
 
 
-def latest(judgements: Iterable[Judgement]) -> list[Judgement]:
-    """Each judge's last word on one trial."""
-    return list({judgement.judge: judgement for judgement in judgements}.values())
+class SecondOpinions:
+    """Ballots and judgements, as far as they concern the trials in some groups."""
 
+    def __init__(self, opinions: Opinions, groups: Sequence[Group]) -> None:
+        self._opinions, self._groups = opinions, groups
+        self._agreements: dict[Judge, Agreement] = {}
 
-def standing_scores(opinions: Opinions, groups: Sequence[Group]) -> dict[Judge, Scored]:
-    """Of fair trials, held against their task's present reference."""
-    found: dict[Judge, dict[Place, Scores]] = defaultdict(dict)
-    for group in groups if opinions.judgements else ():
-        for place in filter(opinions.judgements.__contains__, map(place_of, group.fair)):
+    @cached_property
+    def poll(self) -> CountedVotes:
+        return count_votes(self._opinions, self._groups)
+
+    @cached_property
+    def rankings(self) -> list[BlindRanking]:
+        return blind_rankings(self.poll.votes)
+
+    @cached_property
+    def tallies(self) -> dict[Place, dict[By, VoteCounts]]:
+        """Counts each trial's wins, ties and losses, by who voted."""
+        shares: dict[Place, dict[By, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for vote in self.poll.votes:
+            for side, share in vote.shares:
+                shares[side.place][vote.by].append(share)
+        return {place: {by: VoteCounts.of(own[by]) for by in own} for place, own in shares.items()}
+
+    def judgements(self, place: Place) -> list[Judgement]:
+        """Returns each judge's latest judgement of one trial."""
+        latest = {each.judge: each for each in self._opinions.judgements.get(place, ())}
+        return list(latest.values())
+
+    @cached_property
+    def scores(self) -> dict[Judge, ScoresByTrial]:
+        """Returns each judge's latest scores of fair trials, against the present reference."""
+        if not self._opinions.judgements:
+            return {}
+        found: dict[Judge, dict[Place, Scores]] = defaultdict(dict)
+        for group in self._groups:
             reference = group.bundle.reference if group.bundle else None
-            for judgement in opinions.judgements[place]:
-                if reference and judgement.reference == reference.content:
-                    found[judgement.judge][place] = judgement.scores
-    return dict(sorted(found.items(), key=lambda item: repr(item[0])))
+            for place in map(place_of, group.fair):
+                for judgement in self._opinions.judgements.get(place, ()):
+                    if reference and judgement.reference == reference.content:
+                        found[judgement.judge][place] = judgement.scores
+        return dict(sorted(found.items(), key=lambda item: repr(item[0])))
+
+    def judges_like(self, judge: Judge) -> list[Judge]:
+        """Returns the judges with scores that share its harness and configuration."""
+        setup = (judge.harness, judge.configuration)
+        return [other for other in self.scores if (other.harness, other.configuration) == setup]
+
+    def subject_means(self, judge: Judge) -> list[dict[str, Any]]:
+        """Returns a row for each subject that the judge scored, with its mean on each criterion."""
+        names, tasks = subject_names(group.subject for group in self._groups), defaultdict(list)
+        for group in self._groups:
+            if scores := scores_of(group, self.scores[judge]):
+                tasks[names[group.subject]].append(scores)
+        return [
+            {"name": name, "tasks": len(own), "trials": sum(map(len, own)), **mean_scores(own)}
+            for name, own in sorted(tasks.items())
+        ]
+
+    def agreement(self, judge: Judge) -> Agreement:
+        if judge not in self._agreements:
+            self._agreements[judge] = agreement(self.scores.get(judge, {}), self.poll.votes)
+        return self._agreements[judge]
 
 
-def agreement(scored: Scored, votes: Iterable[Vote]) -> Agreement:
-    """A pair counts once however many voted on it, for the side that most of them chose."""
+def agreement(scored: ScoresByTrial, votes: Iterable[Vote]) -> Agreement:
+    """Compares scores with people's votes. A pair counts once, for the side that most chose."""
     leads: dict[tuple[Place, Place], float] = defaultdict(float)
     for vote in votes:
         (first, share), (second, _) = sorted((side.place, share) for side, share in vote.shares)
@@ -123,49 +171,14 @@ def agreement(scored: Scored, votes: Iterable[Vote]) -> Agreement:
     return Agreement(counts, sum(accord == 0 for _, accord in decided))
 
 
-def scores_of(group: Group, scored: Scored) -> list[Scores]:
+def scores_of(group: Group, scored: ScoresByTrial) -> list[Scores]:
+    """Returns the scores of those of the group's fair trials that have any."""
     return [scored[place] for place in map(place_of, group.fair) if place in scored]
 
 
 def mean_scores(tasks: Sequence[Sequence[Scores]]) -> dict[str, float]:
-    """By criterion. Every task weighs the same."""
+    """Returns the mean score on each criterion. Every task weighs the same."""
     return {
         name: fmean(fmean(scores.marks[name].score for scores in task) for task in tasks)
         for name in CRITERIA
     }
-
-
-# ~ Ballots and judgements, as far as they concern the trials in some groups.
-class SecondOpinions:
-    def __init__(self, opinions: Opinions, groups: Sequence[Group]) -> None:
-        self._opinions, self._groups = opinions, groups
-
-    def judgements(self, place: Place) -> list[Judgement]:
-        return latest(self._opinions.judgements.get(place, ()))
-
-    def agreement(self, judge: Judge) -> Agreement:
-        return self._agreements.get(judge) or Agreement((), 0)
-
-    @cached_property
-    def poll(self) -> CountedVotes:
-        return count_votes(self._opinions, self._groups)
-
-    @cached_property
-    def rankings(self) -> list[BlindRanking]:
-        return rankings(self.poll.votes)
-
-    @cached_property
-    def scores(self) -> dict[Judge, Scored]:
-        return standing_scores(self._opinions, self._groups)
-
-    @cached_property
-    def tallies(self) -> dict[Place, dict[By, VoteCounts]]:
-        shares: dict[Place, dict[By, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for vote in self.poll.votes:
-            for side, share in vote.shares:
-                shares[side.place][vote.by].append(share)
-        return {place: {by: VoteCounts.of(own[by]) for by in own} for place, own in shares.items()}
-
-    @cached_property
-    def _agreements(self) -> dict[Judge, Agreement]:
-        return {j: agreement(scored, self.poll.votes) for j, scored in self.scores.items()}

@@ -35,7 +35,7 @@ _TELLING_GAP = Fraction(1, 2)
 
 @dataclass(frozen=True)
 class Inversion:
-    """The trials of the harnesses that do better on the other tasks, and of those that do worse."""
+    """A task on which the harnesses that do better on the other tasks did worse."""
 
     stronger: Count
     weaker: Count
@@ -50,8 +50,10 @@ class Inversion:
 
 @dataclass(frozen=True)
 class TaskDifficulty:
+    """How hard one task proved for the harnesses that tried it."""
+
     groups: Sequence[Group]
-    """Those of one task. At least one has a fair trial."""
+    """The task's groups. At least one has a fair trial."""
     inversion: Inversion | None
 
     @property
@@ -60,7 +62,7 @@ class TaskDifficulty:
 
     @cached_property
     def counts(self) -> list[Count]:
-        """One for each harness."""
+        """Returns a count for each harness that has a fair trial."""
         return [count for group in self.groups for count in group.counts]
 
     @property
@@ -102,7 +104,7 @@ class TaskDifficulty:
 
 
 def ladder(groups: Iterable[Group]) -> list[TaskDifficulty]:
-    """Hardest first. A task with no fair trial has no rung."""
+    """Returns the difficulty of each task that has a fair trial, the hardest first."""
     by_task: dict[object, list[Group]] = defaultdict(list)
     for group in groups:
         by_task[group.place, group.bundle is None].append(group)
@@ -119,16 +121,16 @@ def ladder(groups: Iterable[Group]) -> list[TaskDifficulty]:
     for members, result, own in zip(tasks, results, leads, strict=True):
         # Leaving the task itself out keeps its trials independent of who counts as stronger.
         strength = {
-            subject: (sums[subject] - lead) / others
+            subject: (sums[subject] - lead) / (len(overall[subject]) - 1)
             for subject, lead in own.items()
-            if (others := len(overall[subject]) - 1)
+            if len(overall[subject]) > 1
         }
         rungs.append(TaskDifficulty(members, _inversion(result, strength, standing)))
     return sorted(rungs, key=lambda rung: (rung.pass_rate, rung.interval.high, rung.task))
 
 
 def _leads(result: Mapping[Subject, Count]) -> dict[Subject, Fraction]:
-    """Each rate less the task's mean, so that trying only easy tasks makes no harness strong."""
+    """Returns each rate less the task's mean, so that trying only easy tasks makes none strong."""
     if len(result) < 2:
         return {}
     middle = mean(count.rate for count in result.values())
@@ -140,14 +142,15 @@ def _inversion(
     strength: Mapping[Subject, Fraction],
     standing: Mapping[Subject, Fraction],
 ) -> Inversion | None:
-    """`strength` is on the other tasks, `standing` on all."""
-    if len(levels := set(strength.values())) < 2:
+    """Finds whether the stronger did worse. `strength` is on other tasks, `standing` on all."""
+    levels = set(strength.values())
+    if len(levels) < 2:
         return None
     middle = median(levels)
     above = [subject for subject, level in strength.items() if level > middle]
     below = [subject for subject, level in strength.items() if level < middle]
     # Between near equals, any task that one side wins would seem upside down.
-    if mean(map(standing.__getitem__, above)) <= mean(map(standing.__getitem__, below)):
+    if mean(standing[subject] for subject in above) <= mean(standing[subject] for subject in below):
         return None
     stronger, weaker = (_pooled([result[subject] for subject in side]) for side in (above, below))
     gap = weaker.rate - stronger.rate

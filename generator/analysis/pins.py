@@ -17,7 +17,7 @@ from generator.analysis.summaries import (
     group_trials,
     named_trials,
     one_subject,
-    unknown_name,
+    unknown_name_hint,
 )
 from generator.analysis.wording import listed
 from runner.records.bundles import Bundle, Catalog
@@ -44,7 +44,7 @@ class ClaimTrials:
 
 
 def selections(claim: Claim) -> list[Selection]:
-    """The claim's own, then its rival's."""
+    """Returns the claim's selection of trials, then its rival's if it has one."""
     tasks = tuple(sorted(set(claim.tasks)))
     return [
         Selection(harness=name, tasks=tasks, suite=claim.suite, eval_type=claim.eval_type)
@@ -53,15 +53,19 @@ def selections(claim: Claim) -> list[Selection]:
 
 
 class ClaimEvidence:
+    """The published agent trials, from which each claim's are selected and pinned."""
+
     def __init__(self, trials: Iterable[StoredTrial], catalog: Catalog) -> None:
         self.catalog = catalog
         self.trials = [t for t in trials if t.result.kind == "agent" and is_published(t, catalog)]
 
     def pin(self, selection: Selection, at: datetime) -> Pin:
-        """Everything that matches now. BadInput if that is nothing."""
+        """Pins every trial that matches the selection now. Raises BadInput if none does."""
         trials, bundles = self.trials, list(self.catalog.bundles.values())
-        for names in filter(None, [selection.tasks, (selection.suite,) if selection.suite else ()]):
-            trials = self._select(names, within=trials)
+        suites = [selection.suite] if selection.suite else []
+        for names in filter(None, [selection.tasks, suites]):
+            selected = {id(trial) for trial in select_trials(self.trials, self.catalog, names)}
+            trials = [trial for trial in trials if id(trial) in selected]
             named = {task for name in names for task in bundled_tasks(self.catalog, name)}
             bundles = [bundle for bundle in bundles if bundle.id in named]
         if wanted := selection.eval_type:
@@ -71,20 +75,21 @@ class ClaimEvidence:
         if asked := [task for task in hidden if task in selection.tasks or not trials]:
             raise BadInput(f"A claim cannot rest on a private or draft task: {listed(asked)}.")
         if not (own := named_trials(selection.harness, trials)):
-            hint = unknown_name(selection.harness, trials)
+            hint = unknown_name_hint(selection.harness, trials)
             raise BadInput(f'No trial of its tasks is of "{selection.harness}". {hint}')
         tasks = self._versions([b for b in bundles if is_published_task(b)], trials, own)
         return _with_trials(Pin(selection=selection, at=at, tasks=tasks), own)
 
     def completed(self, pin: Pin) -> Pin:
-        """With the matching trials from before its time that it lacks."""
-        return _with_trials(pin, [t for t in self._sort_out(pin)[1] if _predates(t, pin)])
+        """Returns the pin with the matching trials from before its time that it lacks."""
+        _, others = self._pinned_and_others(pin)
+        return _with_trials(pin, [trial for trial in others if _predates(trial, pin)])
 
-    def grounds(self, pin: Pin) -> ClaimTrials:
-        """BadInput if the trials are not as pinned, or are of several subjects."""
-        pinned, others = self._sort_out(pin)
+    def trials_of_pin(self, pin: Pin) -> ClaimTrials:
+        """Returns a pin's trials. Raises BadInput unless they are as pinned, of one subject."""
+        pinned, others = self._pinned_and_others(pin)
         found = {trial.id for trial in pinned}
-        every = ((task, name) for task, pinned in pin.tasks.items() for name in pinned.trials)
+        every = ((task, name) for task in pin.tasks for name in pin.tasks[task].trials)
         if gone := [f"runs/{task}/{name}" for task, name in every if name not in found]:
             raise BadInput(
                 f"It was frozen with trials that are gone, or no longer published: {listed(gone)}. "
@@ -108,14 +113,12 @@ class ClaimEvidence:
         )
 
     def _unattributed(self, subject: Subject, pin: Pin) -> list[StoredTrial]:
+        if subject.model is None:
+            return []
         unknown = [t for t in self.trials if not t.result.model and t.result.task in pin.tasks]
         groups = group_trials(unknown, self.catalog, lambda t, bundle: _standing(t, bundle, pin))
-        twin = replace(subject, model=None)
-        return [t for group in groups if group.subject == twin != subject for t in group.fair]
-
-    def _select(self, patterns: Sequence[str], within: list[StoredTrial]) -> list[StoredTrial]:
-        selected = {id(trial) for trial in select_trials(self.trials, self.catalog, patterns)}
-        return [trial for trial in within if id(trial) in selected]
+        modelless = replace(subject, model=None)
+        return [trial for group in groups if group.subject == modelless for trial in group.fair]
 
     def _eval_type(self, trial: StoredTrial) -> str:
         bundle = bundle_of(trial, self.catalog)
@@ -124,18 +127,17 @@ class ClaimEvidence:
     def _versions(
         self, bundles: list[Bundle], selected: list[StoredTrial], own: list[StoredTrial]
     ) -> dict[str, PinnedTask]:
-        """The named tasks: bundles for trials run here, and imported tasks for imported ones."""
-        local = {trial.result.origin == LOCAL for trial in own}
+        """Pins the named tasks: bundles for trials run here, imported tasks for imported ones."""
         tasks: dict[str, PinnedTask] = {}
-        if False in local:
+        if any(trial.result.origin != LOCAL for trial in own):
             tasks |= {t.result.task: PinnedTask() for t in selected if t.result.origin != LOCAL}
-        for bundle in bundles if True in local else ():
-            fingerprints = {"task": bundle.task_fingerprint, "grader": bundle.grader_fingerprint}
-            tasks[bundle.id] = PinnedTask.model_validate(fingerprints)
+        if any(trial.result.origin == LOCAL for trial in own):
+            for b in bundles:
+                tasks[b.id] = PinnedTask(task=b.task_fingerprint, grader=b.grader_fingerprint)
         return dict(sorted(tasks.items()))
 
-    def _sort_out(self, pin: Pin) -> tuple[list[StoredTrial], list[StoredTrial]]:
-        """The pinned trials, and the others that match."""
+    def _pinned_and_others(self, pin: Pin) -> tuple[list[StoredTrial], list[StoredTrial]]:
+        """Returns the pinned trials, and the others that match the pin's selection."""
         ids = {name for task in pin.tasks.values() for name in task.trials}
         trials = [trial for trial in self.trials if trial.result.task in pin.tasks]
         pinned = [trial for trial in trials if trial.id in ids]
@@ -148,9 +150,15 @@ class ClaimEvidence:
         return pinned, others
 
 
-def _source(trial: StoredTrial) -> str | None:
-    """An imported task is its suite's own, whatever others have the same id."""
-    return None if trial.result.origin == LOCAL else trial.result.suite
+def is_of_pinned_version(trial: StoredTrial, bundle: Bundle | None, pin: Pin) -> bool:
+    """Says whether a trial met its task and grader in the versions that the pin records."""
+    if bundle is None:
+        return True
+    version, first = pin.tasks[trial.result.task], trial.result.fingerprints
+    # A regrade after the freeze counts, even for a trial that was stale until then.
+    since = [regrade.grader for regrade in trial.regrades if regrade.at > pin.at]
+    then = [first.grader, *(regrade.grader for regrade in trial.regrades if regrade.at <= pin.at)]
+    return first.task == version.task and (bool(since) or then[-1] == version.grader)
 
 
 def _with_trials(pin: Pin, trials: Iterable[StoredTrial]) -> Pin:
@@ -173,17 +181,12 @@ def _predates(trial: StoredTrial, pin: Pin) -> bool:
 
 
 def _standing(trial: StoredTrial, bundle: Bundle | None, pin: Pin) -> Standing:
-    """As it stood against the pinned version of its task, with all that was added to it since."""
+    """Returns a trial's standing against the pinned task, with all added to the trial since."""
     if trial.excluded:
         return "excluded"
     return "fair" if is_of_pinned_version(trial, bundle, pin) else "stale"
 
 
-def is_of_pinned_version(trial: StoredTrial, bundle: Bundle | None, pin: Pin) -> bool:
-    if bundle is None:
-        return True
-    version, first = pin.tasks[trial.result.task], trial.result.fingerprints
-    # A regrade after the freeze counts, even for a trial that was stale until then.
-    since = [regrade.grader for regrade in trial.regrades if regrade.at > pin.at]
-    then = [first.grader, *(regrade.grader for regrade in trial.regrades if regrade.at <= pin.at)]
-    return first.task == version.task and (bool(since) or then[-1] == version.grader)
+def _source(trial: StoredTrial) -> str | None:
+    """Returns an imported trial's suite, whose own its task is, whatever others share the id."""
+    return None if trial.result.origin == LOCAL else trial.result.suite

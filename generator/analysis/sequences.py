@@ -1,4 +1,4 @@
-"""Sequences as JSON. Scripts rely on these names."""
+"""How agents learn over sequences, and whether memory helps. The page on turns has the terms."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -16,15 +16,21 @@ from runner.records.sequence_runs import RunStanding, SequenceRun, sequence_runs
 from runner.records.stored import StoredTrial
 from runner.records.trial import Round, SequenceStep
 
+# With three a side, even the most lopsided result turns up by chance one time in ten.
+_FEWEST_TO_CONCLUDE = 4
+MemoryEffect = Literal["helps", "hurts", "inconclusive"]
 
-# ~ The counts behind every figure of a sequence. The manual's page on turns defines them.
+
 @dataclass
 class Share:
+    """How often something happened, out of the chances that it had."""
+
     count: int = 0
     of: int = 0
 
     def add(self, happened: bool) -> None:
-        self.count, self.of = self.count + happened, self.of + 1
+        self.count += int(happened)
+        self.of += 1
 
     @property
     def rate(self) -> float | None:
@@ -32,13 +38,14 @@ class Share:
 
 
 def pooled(shares: Iterable[Share]) -> Share:
+    """Adds shares up into one."""
     every = list(shares)
     return Share(sum(share.count for share in every), sum(share.of for share in every))
 
 
 @dataclass
-class Habit:
-    """Of one convention. All but `followed` are of first rounds."""
+class ConventionCounts:
+    """How one convention was kept. All but `followed` count first rounds only."""
 
     kept: dict[int, Share] = field(default_factory=lambda: defaultdict(Share))
     """By position."""
@@ -54,10 +61,14 @@ class Habit:
 
 @dataclass
 class SequenceCounts:
+    """The counts behind every figure of some sequences."""
+
     first_pass: dict[int, Share] = field(default_factory=lambda: defaultdict(Share))
     """By position."""
     approved: Share = field(default_factory=Share)
-    habits: dict[str, Habit] = field(default_factory=lambda: defaultdict(Habit))
+    habits: dict[str, ConventionCounts] = field(
+        default_factory=lambda: defaultdict(ConventionCounts)
+    )
     updated: Share = field(default_factory=Share)
     """Up to date, in the rounds before which commits landed."""
     resolved: Share = field(default_factory=Share)
@@ -73,6 +84,7 @@ class SequenceCounts:
 
     @property
     def slope(self) -> float | None:
+        """Returns the least-squares change in first passes from one position to the next."""
         if len(self.first_pass) < 2:
             return None
         # Every position has the same number of steps, so their means give the same line.
@@ -80,6 +92,7 @@ class SequenceCounts:
         return round(linear_regression(list(self.first_pass), rates).slope, 12) + 0.0
 
     def over_conventions(self, name: str) -> Share:
+        """Pools one field of ConventionCounts over all the conventions."""
         return pooled(getattr(habit, name) for habit in self.habits.values())
 
     def _add(self, steps: Sequence[SequenceStep]) -> None:
@@ -109,20 +122,22 @@ class SequenceCounts:
             self.habits[name].retained.add(always)
 
     def _add_round(self, each: Round) -> set[str]:
-        """The conventions that the agent was told of."""
+        """Counts a round, and returns the conventions that the agent was told of in it."""
         for result in each.conventions:
             if result.announced:
                 self.habits[result.id].followed.add(result.kept)
-        if (branch := each.branch) and branch.landed:
+        branch = each.branch
+        if branch and branch.landed:
             self.updated.add(branch.up_to_date and not branch.unresolved)
             if branch.conflicts:
                 self.resolved.add(not branch.unresolved)
         return {r.id for r in each.conventions if r.announced or (each.delivered and not r.kept)}
 
 
-# ~ The figures of a sequence: how each is found, written, and which way is better.
 @dataclass(frozen=True)
 class Metric:
+    """One figure of a sequence: how it is found, how it is written, and which way is better."""
+
     name: str
     title: str
     meaning: str
@@ -141,25 +156,21 @@ class Metric:
         return f"{value:+.1f}".replace("-", "−") if round(value, 1) else "0"
 
 
-def _rate(
+def _rate_metric(
     name: str, title: str, meaning: str, share: Callable[[SequenceCounts], Share], sign: int = 1
 ) -> Metric:
     return Metric(name, title, meaning, lambda tally: share(tally).rate, share=share, sign=sign)
 
 
 def _steepest(tally: SequenceCounts) -> tuple[float, float]:
-    """Failing the first half and passing the second, or the reverse."""
+    """Returns the slopes of failing the first half and passing the second, and the reverse."""
     middle = (len(tally.first_pass) + 1) / 2
     offsets = [position - middle for position in tally.first_pass]
     slope = sum(offset for offset in offsets if offset > 0) / sum(offset**2 for offset in offsets)
     return -slope, slope
 
 
-def _forgetting(tally: SequenceCounts) -> float | None:
-    return tally.over_conventions("forgotten").count if tally.sequences else None
-
-
-FIRST_PASS = _rate(
+FIRST_PASS = _rate_metric(
     "first_pass_rate",
     "First pass",
     "Steps approved in their first round.",
@@ -175,7 +186,7 @@ METRICS = [
         lambda slope: "–" if slope is None else points(slope),
         bounds=_steepest,
     ),
-    _rate(
+    _rate_metric(
         "repeat_violation_rate",
         "Repeats",
         "Conventions broken in a first round, on the tasks after the agent was told of them.",
@@ -186,27 +197,28 @@ METRICS = [
         "forgetting_events",
         "Forgot",
         "Times that a convention was kept in one task's first round, and broken in the next's.",
-        _forgetting,
+        lambda tally: tally.over_conventions("forgotten").count if tally.sequences else None,
         lambda count: "–" if count is None else f"{count:,.0f}",
         sign=-1,
         bounds=lambda tally: (0, len(tally.habits) * (len(tally.first_pass) // 2)),
         is_count=True,
     ),
-    _rate(
+    _rate_metric(
         "retention",
         "Retention",
         "Conventions kept in every first round after the agent was told of them.",
         lambda tally: tally.over_conventions("retained"),
     ),
-    _rate(
+    _rate_metric(
         "approval_rate", "Approved", "Steps approved in any round.", lambda tally: tally.approved
     ),
 ]
 
 
-# ~ Sequences, pooled by suite, subject and memory.
 @dataclass(frozen=True, eq=False)
 class SequenceGroup:
+    """One subject's sequences of one suite, with memory either on or off."""
+
     suite: str
     subject: Subject
     name: str
@@ -223,7 +235,7 @@ class SequenceGroup:
 
     @cached_property
     def tallies(self) -> list[SequenceCounts]:
-        """One for each fair sequence."""
+        """Returns the counts of each fair sequence by itself."""
         return [SequenceCounts.of([[step_of(trial) for trial in run.steps]]) for run in self.fair]
 
     @property
@@ -239,78 +251,29 @@ class SequenceGroup:
         return "on" if self.memory else "off"
 
 
-def group_sequences(trials: Iterable[StoredTrial], catalog: Catalog) -> list[SequenceGroup]:
-    runs = sequence_runs(trials)
-    firsts = subjects_of([(run.steps or run.trials)[0] for run in runs])
-    found: dict[tuple[str, Subject, bool], list[SequenceRun]] = defaultdict(list)
-    for run, first in zip(runs, firsts, strict=True):
-        subject = replace(first, model=run.model or first.model)
-        found[run.about.suite, subject, run.about.memory].append(run)
-    names = subject_names(subject for _, subject, _ in found)
-    rows = [
-        SequenceGroup(
-            suite, subject, names[subject], memory, {run: run.standing(catalog) for run in own}
-        )
-        for (suite, subject, memory), own in found.items()
-    ]
-    return sorted(rows, key=lambda row: (row.suite, row.subject.order, not row.memory))
-
-
-def selected_sequences(
-    trials: Sequence[StoredTrial], chosen: Sequence[StoredTrial], catalog: Catalog
-) -> list[SequenceGroup]:
-    """A sequence is never shown in part, so any one of its tasks selects it whole."""
-    suites = {trial.result.step.suite for trial in chosen if trial.result.step}
-    return [row for row in group_sequences(trials, catalog) if row.suite in suites]
-
-
-# ~ GAIN: memory on against memory off, signed so that positive means that memory helps.
-# With three a side, even the most lopsided result turns up by chance one time in ten.
-FEWEST_TO_CONCLUDE = 4
-Finding = Literal["helps", "hurts", "inconclusive"]
-
-
 @dataclass(frozen=True)
-class Difference:
+class MetricGain:
+    """How much one metric gains from memory. Positive means that memory helps."""
+
     gain: float | None = None
     interval: Interval | None = None
 
     @property
-    def verdict(self) -> Finding:
+    def verdict(self) -> MemoryEffect:
         if self.interval and self.interval.low > 0:
             return "helps"
         return "hurts" if self.interval and self.interval.high < 0 else "inconclusive"
 
 
-def difference(
-    better: Sequence[float], worse: Sequence[float], bounds: tuple[float, float]
-) -> Difference:
-    """Of two means, each value being one sequence's.
-
-    Normal, after adding both bounds to each side, as Agresti and Caffo do for two proportions.
-    So a few sequences that happen to agree do not pass for certainty.
-    """
-    if not better or not worse:
-        return Difference()
-    gain = round(fmean(better) - fmean(worse), 12) + 0.0
-    fewest = min(len(better), len(worse))
-    if fewest < 2:
-        return Difference(gain)
-    first, second = [*better, *bounds], [*worse, *bounds]
-    centre = fmean(first) - fmean(second)
-    spread = Z * sqrt(sum(pvariance(side) / len(side) for side in (first, second)))
-    ends = [centre - spread, centre + spread, gain, *[0.0] * (fewest < FEWEST_TO_CONCLUDE)]
-    widest = bounds[1] - bounds[0]
-    return Difference(gain, Interval(max(min(ends), -widest), min(max(ends), widest)))
-
-
 @dataclass(frozen=True)
 class Gain:
+    """One subject's sequences with memory against its sequences without."""
+
     on: SequenceGroup
     off: SequenceGroup
 
     @cached_property
-    def differences(self) -> dict[Metric, Difference]:
+    def differences(self) -> dict[Metric, MetricGain]:
         return {metric: self._difference(metric) for metric in METRICS}
 
     @property
@@ -319,14 +282,15 @@ class Gain:
         text, counts = FIRST_PASS.difference_text, (len(self.on.fair), len(self.off.fair))
         span = f"95% interval {' to '.join(map(text, found.interval))}; " if found.interval else ""
         finding = "inconclusive" if found.verdict == "inconclusive" else f"memory {found.verdict}"
-        few = min(counts) < FEWEST_TO_CONCLUDE
-        return (
+        sentence = (
             f"GAIN in first passes is {text(found.gain or 0)} points ({span}sequences: "
             f"{counts[0]:,} with memory, {counts[1]:,} without): {finding}."
-            + (f" A finding takes at least {FEWEST_TO_CONCLUDE} of each." if few else "")
         )
+        if min(counts) < _FEWEST_TO_CONCLUDE:
+            sentence += f" A finding takes at least {_FEWEST_TO_CONCLUDE} of each."
+        return sentence
 
-    def _difference(self, metric: Metric) -> Difference:
+    def _difference(self, metric: Metric) -> MetricGain:
         on, off = (
             [value for value in map(metric.of, row.tallies) if value is not None]
             for row in (self.on, self.off)
@@ -335,8 +299,32 @@ class Gain:
         return difference(better, worse, metric.bounds(self.on.tally))
 
 
+def group_sequences(trials: Iterable[StoredTrial], catalog: Catalog) -> list[SequenceGroup]:
+    """Gathers the trials' sequences into groups, by suite, subject and memory."""
+    runs = sequence_runs(trials)
+    firsts = subjects_of([(run.steps or run.trials)[0] for run in runs])
+    found: dict[tuple[str, Subject, bool], list[SequenceRun]] = defaultdict(list)
+    for run, first in zip(runs, firsts, strict=True):
+        subject = replace(first, model=run.model or first.model)
+        found[run.about.suite, subject, run.about.memory].append(run)
+    names = subject_names(subject for _, subject, _ in found)
+    rows = []
+    for (suite, subject, memory), own in found.items():
+        standings = {run: run.standing(catalog) for run in own}
+        rows.append(SequenceGroup(suite, subject, names[subject], memory, standings))
+    return sorted(rows, key=lambda row: (row.suite, row.subject.order, not row.memory))
+
+
+def selected_sequences(
+    trials: Sequence[StoredTrial], chosen: Sequence[StoredTrial], catalog: Catalog
+) -> list[SequenceGroup]:
+    """Returns the groups that hold a chosen trial's suite, as a sequence is only shown whole."""
+    suites = {trial.result.step.suite for trial in chosen if trial.result.step}
+    return [row for row in group_sequences(trials, catalog) if row.suite in suites]
+
+
 def gains_of(rows: Sequence[SequenceGroup]) -> list[Gain]:
-    """Wherever a subject has a fair sequence of both kinds."""
+    """Returns a gain wherever a subject has a fair sequence both with memory and without."""
     without = {(row.suite, row.subject): row for row in rows if row.fair and not row.memory}
     return [
         Gain(row, without[row.suite, row.subject])
@@ -345,27 +333,47 @@ def gains_of(rows: Sequence[SequenceGroup]) -> list[Gain]:
     ]
 
 
-# ~ Sequences as JSON. Scripts rely on these names.
+def difference(
+    better: Sequence[float], worse: Sequence[float], bounds: tuple[float, float]
+) -> MetricGain:
+    """Returns the difference of two means, each value being one sequence's.
+
+    Its interval is normal, after adding both bounds to each side, as Agresti and Caffo do for two
+    proportions. So a few sequences that happen to agree do not pass for certainty.
+    """
+    if not better or not worse:
+        return MetricGain()
+    gain = round(fmean(better) - fmean(worse), 12) + 0.0
+    fewest = min(len(better), len(worse))
+    if fewest < 2:
+        return MetricGain(gain)
+    first, second = [*better, *bounds], [*worse, *bounds]
+    centre = fmean(first) - fmean(second)
+    spread = Z * sqrt(sum(pvariance(side) / len(side) for side in (first, second)))
+    ends = [centre - spread, centre + spread, gain]
+    if fewest < _FEWEST_TO_CONCLUDE:
+        ends.append(0.0)
+    widest = bounds[1] - bounds[0]
+    return MetricGain(gain, Interval(max(min(ends), -widest), min(max(ends), widest)))
+
+
 def sequence_document(rows: Sequence[SequenceGroup]) -> dict[str, Any]:
-    return {"sequences": list(map(_row, rows)), "gains": list(map(_gain, gains_of(rows)))}
+    """Returns the groups and their gains as JSON. Scripts rely on these names."""
+    gains = [_gain_document(gain) for gain in gains_of(rows)]
+    return {"sequences": [_group_document(row) for row in rows], "gains": gains}
 
 
-def _who(row: SequenceGroup) -> dict[str, Any]:
-    names = ("harness", "model", "configuration", "tests_tasks")
-    return {"suite": row.suite, **{name: getattr(row.subject, name) for name in names}}
-
-
-def _row(row: SequenceGroup) -> dict[str, Any]:
+def _group_document(row: SequenceGroup) -> dict[str, Any]:
     tally = row.tally
     return {
-        **_who(row),
+        **_subject_document(row),
         "memory": row.memory,
         "sequences": len(row.fair),
         **{why: row.standings[why] for why in ("unfinished", "excluded", "stale")},
         "steps": tally.approved.of,
         **{metric.name: metric.of(tally) for metric in METRICS},
         "first_pass_by_position": [share.rate for share in tally.first_pass.values()],
-        "conventions": {name: _habit(habit) for name, habit in tally.habits.items()},
+        "conventions": {name: _convention_document(habit) for name, habit in tally.habits.items()},
         "up_to_date_rate": tally.updated.rate,
         "conflicts": tally.resolved.of,
         "conflicts_resolved": tally.resolved.count,
@@ -374,7 +382,12 @@ def _row(row: SequenceGroup) -> dict[str, Any]:
     }
 
 
-def _habit(habit: Habit) -> dict[str, Any]:
+def _subject_document(row: SequenceGroup) -> dict[str, Any]:
+    names = ("harness", "model", "configuration", "tests_tasks")
+    return {"suite": row.suite, **{name: getattr(row.subject, name) for name in names}}
+
+
+def _convention_document(habit: ConventionCounts) -> dict[str, Any]:
     return {
         "repeat_violation_rate": habit.repeated.rate,
         "repeat_violations": habit.repeated.count,
@@ -385,11 +398,11 @@ def _habit(habit: Habit) -> dict[str, Any]:
     }
 
 
-def _gain(gain: Gain) -> dict[str, Any]:
+def _gain_document(gain: Gain) -> dict[str, Any]:
     metrics = {
         metric.name: {"gain": found.gain, "interval": found.interval, "verdict": found.verdict}
         for metric, found in gain.differences.items()
     }
     counts = {"sequences_on": len(gain.on.fair), "sequences_off": len(gain.off.fair)}
     headline = metrics[FIRST_PASS.name] | {"sentence": gain.sentence}
-    return _who(gain.on) | counts | headline | {"metrics": metrics}
+    return _subject_document(gain.on) | counts | headline | {"metrics": metrics}

@@ -1,10 +1,11 @@
-"""Which trials `harness[/model][@version][#variant]` names."""
+"""Trials gathered into groups, one for each task and subject, and groups into totals."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
+from operator import attrgetter
 from statistics import fmean, median
 
 from generator.analysis.statistics import (
@@ -33,7 +34,6 @@ from runner.records.fields import EvalType
 from runner.records.stored import Standing, StoredTrial
 from runner.records.trial import Trial
 
-# ~ Time, tool calls, tokens and cost. What a trial did not record is unknown, never 0.
 USAGE = ("input", "cache_read", "cache_write", "output", "cost_usd")
 EFFORT_NAMES = {
     "duration_s": "Time",
@@ -45,7 +45,7 @@ EFFORT_NAMES = {
 
 @dataclass(frozen=True)
 class Measure:
-    """One quantity over the trials that recorded it."""
+    """One quantity over the trials that recorded it. A missing value is unknown, never 0."""
 
     known: tuple[StoredTrial, ...]
     values: tuple[float, ...]
@@ -65,64 +65,14 @@ class Measure:
 
     @property
     def per_pass(self) -> float | None:
-        """What one pass took, with the failures paid for too."""
+        """Returns what one pass took, with the failures paid for too."""
         passes = sum(trial.outcome == "passed" for trial in self.known)
         return sum(self.values) / passes if passes else None
 
 
-def measure(trials: Sequence[StoredTrial], value_of: Callable[[Trial], float | None]) -> Measure:
-    pairs = [(trial, value) for trial in trials if (value := value_of(trial.result)) is not None]
-    known, values = zip(*pairs, strict=True) if pairs else ((), ())
-    return Measure(known, values, len(trials) - len(known))
-
-
-def usage_measure(trials: Sequence[StoredTrial], name: str) -> Measure:
-    return measure(trials, lambda result: getattr(result.usage, name))
-
-
-def all_tokens(result: Trial) -> int | None:
-    """Many providers have no cache, so only unknown input or output makes the sum unknown."""
-    usage = result.usage
-    if usage.input is None or usage.output is None:
-        return None
-    return usage.input + usage.output + (usage.cache_read or 0) + (usage.cache_write or 0)
-
-
-def efforts(trials: Sequence[StoredTrial]) -> dict[str, Measure]:
-    return {
-        "duration_s": measure(trials, lambda result: result.duration_s),
-        "tool_calls": measure(trials, lambda result: result.tool_calls),
-        "tokens": measure(trials, all_tokens),
-        "cost_usd": usage_measure(trials, "cost_usd"),
-    }
-
-
-def effort_text(name: str, value: float | None) -> str:
-    if value is None:
-        return "unknown"
-    if name == "cost_usd":
-        return "<$0.001" if 0 < value < 0.001 else f"${value:,.{3 if 0 < value < 0.1 else 2}f}"
-    if name == "duration_s" and value >= 120:
-        return f"{value / 60:,.1f} min"
-    number = f"{value:,.0f}" if value >= 100 else f"{value:.1f}".removesuffix(".0")
-    return f"{number} s" if name == "duration_s" else number
-
-
-def cost_note(trials: Sequence[StoredTrial]) -> str:
-    """What a reader must know before taking the costs for a bill. Empty if nothing."""
-    priced = [trial.result.usage for trial in trials if trial.result.usage.cost_usd is not None]
-    kinds = {
-        "estimated from tokens": sum(usage.cost_source == "estimated" for usage in priced),
-        "the API's price for a trial on a subscription": sum(u.api_equivalent for u in priced),
-    }
-    parts = [f"{kind} in {n:,} of {len(priced):,}" for kind, n in kinds.items() if n]
-    return f"The cost is {', and '.join(parts)}." if parts else ""
-
-
-# ~ Trials gathered into groups, one per task and subject, and groups into totals.
 @dataclass(frozen=True, eq=False)
 class Figures:
-    """What a group and a total have in common."""
+    """One subject's trials and the figures that they give: the base of Group and Total."""
 
     suite: str
     eval_type: EvalType
@@ -133,7 +83,7 @@ class Figures:
 
     @property
     def counts(self) -> list[Count]:
-        """One for each task that has a fair trial."""
+        """Returns a count for each task that has a fair trial."""
         raise NotImplementedError
 
     @property
@@ -169,17 +119,17 @@ class Figures:
 
     @property
     def exclusion_reasons(self) -> dict[str, int]:
-        return _tally(why.reason for trial in self.excluded if (why := trial.excluded))
+        return _commonest_first(trial.excluded.reason for trial in self.excluded if trial.excluded)
 
     @property
     def exclusion_causes(self) -> dict[str, int]:
-        """The same in words, such as "the login failed"."""
+        """Counts the exclusions by their cause in words, such as "the login failed"."""
         found = filter(None, (trial.excluded for trial in self.excluded))
-        return _tally(f"by hand: {why.reason}" if why.by_hand else why.note for why in found)
+        return _commonest_first(f"by hand: {e.reason}" if e.by_hand else e.note for e in found)
 
     @property
     def left_out(self) -> list[str]:
-        """Which trials its rate leaves out and why, in words."""
+        """Says in words which trials the rate leaves out, and why."""
         notes = []
         if causes := self.exclusion_causes:
             why = ", ".join(f"{n} {c}" if len(causes) > 1 else c for c, n in causes.items())
@@ -191,8 +141,8 @@ class Figures:
 
     @cached_property
     def labels(self) -> dict[str, int]:
-        """The primary label of each reviewed fair trial."""
-        return _tally(trial.review.label for trial in self.fair if trial.review)
+        """Counts the reviewed fair trials by their primary label."""
+        return _commonest_first(trial.review.label for trial in self.fair if trial.review)
 
     @property
     def reviewed(self) -> int:
@@ -200,13 +150,13 @@ class Figures:
 
     @property
     def accepted(self) -> int:
-        """Passed, and `success_clean` on review."""
+        """Counts the trials that passed and were labelled `success_clean` on review."""
         reviews = (trial.review for trial in self.fair if trial.outcome == "passed")
         return sum(review.label == "success_clean" for review in reviews if review)
 
     @cached_property
     def usage(self) -> dict[str, Measure]:
-        return {name: usage_measure(self.fair, name) for name in USAGE}
+        return {name: measure(self.fair, attrgetter(f"usage.{name}")) for name in USAGE}
 
     @cached_property
     def harness_versions(self) -> list[str]:
@@ -218,7 +168,7 @@ class Figures:
 
     @property
     def mixes(self) -> list[str]:
-        """Each way in which its trials are not alike, in words."""
+        """Says in words each way in which the trials are not alike."""
         kinds = {"harness versions": self.harness_versions, "platforms": self.platforms}
         return [f"mixes {kind} {listed(found)}" for kind, found in kinds.items() if len(found) > 1]
 
@@ -232,7 +182,7 @@ class Group(Figures):
 
     @property
     def place(self) -> tuple[str, str, str]:
-        """Equal for groups of the same task. Two imports may use one id for different tasks."""
+        """Identifies the task, since two imports may use one id for different tasks."""
         return (self.suite, self.eval_type, self.task)
 
     @property
@@ -249,7 +199,7 @@ class Group(Figures):
 
     @property
     def trials_to_settle(self) -> int | None:
-        """For an unclear verdict, the fewest further trials that could settle it."""
+        """Returns the fewest further trials that could settle the verdict, if it is unclear."""
         return trials_to_settle(self.passed, self.trials) if self.verdict == "unclear" else None
 
 
@@ -269,7 +219,7 @@ class Total(Figures):
 
     @cached_property
     def interval(self) -> Interval | None:
-        """For tasks like these."""
+        """Returns the interval of the rate for tasks like these."""
         return interval(self.counts, "tasks-like-these") if self.fair else None
 
     @property
@@ -283,10 +233,10 @@ def group_trials(
     catalog: Catalog,
     standing: Callable[[StoredTrial, Bundle | None], Standing] = StoredTrial.standing,
 ) -> list[Group]:
-    """The agent trials among `trials`, sorted by suite, eval type, subject and task."""
-    attempts = [trial for trial in trials if trial.result.kind == "agent"]
+    """Gathers the agent trials into groups, sorted by suite, eval type, subject and task."""
+    agent_trials = _agent_trials(trials)
     gathered: dict[tuple[str, EvalType, Subject, str], list[StoredTrial]] = defaultdict(list)
-    for trial, subject in zip(attempts, subjects_of(attempts), strict=True):
+    for trial, subject in zip(agent_trials, subjects_of(agent_trials), strict=True):
         bundle = bundle_of(trial, catalog)
         placed = bundle.task if bundle else trial.result
         gathered[placed.suite, placed.eval_type, subject, trial.result.task].append(trial)
@@ -302,7 +252,7 @@ def group_trials(
 
 
 def totals_of(groups: Iterable[Group]) -> list[Total]:
-    """One for each suite, eval type and subject, in the order of `groups`."""
+    """Returns a total for each suite, eval type and subject, in the order of `groups`."""
     gathered: dict[object, list[Group]] = defaultdict(list)
     for group in groups:
         gathered[group.suite, group.eval_type, group.subject].append(group)
@@ -310,7 +260,7 @@ def totals_of(groups: Iterable[Group]) -> list[Total]:
 
 
 def total_of(groups: Sequence[Group]) -> Total:
-    """The caller answers for the groups being alike."""
+    """Adds groups up into one total. The caller answers for their being alike."""
     return Total(
         groups[0].suite,
         groups[0].eval_type,
@@ -322,40 +272,36 @@ def total_of(groups: Sequence[Group]) -> Total:
     )
 
 
-def _tally(names: Iterable[str]) -> dict[str, int]:
-    return dict(Counter(sorted(names)).most_common())
-
-
-# ~ Which trials `harness[/model][@version][#variant]` names.
 def named_trials(name: str, trials: Iterable[StoredTrial]) -> list[StoredTrial]:
-    """The agent trials of every subject that answers to the name."""
-    attempts, wanted = _attempts(trials), name.strip().casefold()
+    """Returns the agent trials that `harness[/model][@version][#variant]` names."""
+    agent_trials, wanted = _agent_trials(trials), name.strip().casefold()
     return [
         trial
-        for trial, subject in zip(attempts, subjects_of(attempts), strict=True)
+        for trial, subject in zip(agent_trials, subjects_of(agent_trials), strict=True)
         if wanted in _spellings(subject, trial.result.harness_version)
     ]
 
 
 def trials_of(name: str, trials: Sequence[StoredTrial]) -> list[StoredTrial]:
-    """As `named_trials`, but BadInput if there are none."""
-    if not (own := named_trials(name, trials)):
-        raise BadInput(f'No trial is of "{name}". {unknown_name(name, trials)}')
+    """Returns the same as `named_trials`, but raises BadInput if there are none."""
+    own = named_trials(name, trials)
+    if not own:
+        raise BadInput(f'No trial is of "{name}". {unknown_name_hint(name, trials)}')
     return own
 
 
-def unknown_name(name: str, trials: Iterable[StoredTrial]) -> str:
-    """What to tell someone whose name matched none of `trials`."""
-    attempts = _attempts(trials)
-    if "@" in name and (others := named_trials(name.rpartition("@")[0], attempts)):
+def unknown_name_hint(name: str, trials: Iterable[StoredTrial]) -> str:
+    """Returns what to tell someone whose name matched none of `trials`."""
+    agent_trials = _agent_trials(trials)
+    if "@" in name and (others := named_trials(name.rpartition("@")[0], agent_trials)):
         versions = sorted({trial.result.harness_version or "unknown" for trial in others})
         return f"Its versions: {listed(versions, 20)}."
-    subjects = set(subjects_of(attempts))
+    subjects = set(subjects_of(agent_trials))
     return did_you_mean(name, {*subject_names(subjects).values(), *(s.harness for s in subjects)})
 
 
 def one_subject(name: str, groups: Sequence[Group]) -> list[Group]:
-    """The groups of the only subject that has fair trials, or all if none has."""
+    """Returns the groups of the only subject with fair trials, or all groups if none has any."""
     subjects = {group.subject for group in groups if group.fair}
     if len(subjects) > 1:
         choices = ", ".join(subject_names(subjects).values())
@@ -364,20 +310,73 @@ def one_subject(name: str, groups: Sequence[Group]) -> list[Group]:
 
 
 def full_name(name: str, subject: Subject) -> str:
-    """With the model spelt out, and whatever else the user gave to tell it from another."""
+    """Spells out the model in a name, keeping what else the user gave to tell it from another."""
     for given in (f"{subject.harness}/{subject.model}", subject.harness):
         if name.casefold().startswith(given.casefold()):
             return subject.name + name[len(given) :]
     return name
 
 
-def _attempts(trials: Iterable[StoredTrial]) -> list[StoredTrial]:
+def measure(trials: Sequence[StoredTrial], value_of: Callable[[Trial], float | None]) -> Measure:
+    """Measures a quantity over the trials. `value_of` gives None where it is unknown."""
+    values = [value_of(trial.result) for trial in trials]
+    known = tuple(trial for trial, value in zip(trials, values, strict=True) if value is not None)
+    return Measure(known, tuple(v for v in values if v is not None), len(trials) - len(known))
+
+
+def efforts(trials: Sequence[StoredTrial]) -> dict[str, Measure]:
+    """Measures the trials' time, tool calls, tokens and cost, by the keys of EFFORT_NAMES."""
+    return {
+        "duration_s": measure(trials, attrgetter("duration_s")),
+        "tool_calls": measure(trials, attrgetter("tool_calls")),
+        "tokens": measure(trials, all_tokens),
+        "cost_usd": measure(trials, attrgetter("usage.cost_usd")),
+    }
+
+
+def all_tokens(result: Trial) -> int | None:
+    """Adds up a trial's tokens if input and output are known, as many providers have no cache."""
+    usage = result.usage
+    if usage.input is None or usage.output is None:
+        return None
+    return usage.input + usage.output + (usage.cache_read or 0) + (usage.cache_write or 0)
+
+
+def effort_text(name: str, value: float | None) -> str:
+    """Writes an effort with its unit, such as "2.5 min". `name` is a key of EFFORT_NAMES."""
+    if value is None:
+        return "unknown"
+    if name == "cost_usd":
+        decimals = 3 if 0 < value < 0.1 else 2
+        return "<$0.001" if 0 < value < 0.001 else f"${value:,.{decimals}f}"
+    if name == "duration_s" and value >= 120:
+        return f"{value / 60:,.1f} min"
+    number = f"{value:,.0f}" if value >= 100 else f"{value:.1f}".removesuffix(".0")
+    return f"{number} s" if name == "duration_s" else number
+
+
+def cost_note(trials: Sequence[StoredTrial]) -> str:
+    """Returns what a reader must know before taking the costs for a bill, or "" if nothing."""
+    priced = [trial.result.usage for trial in trials if trial.result.usage.cost_usd is not None]
+    kinds = {
+        "estimated from tokens": sum(usage.cost_source == "estimated" for usage in priced),
+        "the API's price for a trial on a subscription": sum(u.api_equivalent for u in priced),
+    }
+    parts = [f"{kind} in {n:,} of {len(priced):,}" for kind, n in kinds.items() if n]
+    return f"The cost is {', and '.join(parts)}." if parts else ""
+
+
+def _commonest_first(names: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(sorted(names)).most_common())
+
+
+def _agent_trials(trials: Iterable[StoredTrial]) -> list[StoredTrial]:
     return [trial for trial in trials if trial.result.kind == "agent"]
 
 
 @lru_cache(maxsize=4096)
 def _spellings(subject: Subject, version: str | None) -> frozenset[str]:
-    """Listed, not parsed, because the name of a model may itself hold "/" or "@"."""
+    """Lists every name of a subject. Parsing won't do: a model's name may hold "/" or "@"."""
     models = ["", f"/{subject.model or UNKNOWN_MODEL}"]
     versions, variants = ["", f"@{version or 'unknown'}"], ["", f"#{subject.variant}"]
     return frozenset(

@@ -1,15 +1,11 @@
-"""Contestants ranked by blind choices."""
+"""The blind choices that count, and the rankings of subjects that they give."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple, get_args
-
-import choix
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, get_args
 
 from generator.analysis.statistics import Interval
 from generator.analysis.subjects import Subject, subject_names
@@ -18,32 +14,48 @@ from generator.analysis.wording import percent, span
 from runner.records.opinions import By, Entry, Opinions, Place, place_of
 from runner.records.text import counted
 
-# ~ The choices that count: each voter's latest, between two trials that are still fair.
+# numpy and choix are imported late, since choix brings scipy, and most labs have no ballots.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+CREDITS: dict[By, str] = {"person": "By people", "model": "Model-labelled"}
+HOW_TO_READ_RANKING = (
+    "Preference is the Bradley-Terry chance of being chosen over another harness in this ranking. "
+    "Every task weighs the same, a tie is half a win, and the interval is for tasks like these. "
+    "It reflects these voters' taste, and never changes a rate."
+)
 _LEFT_SHARE = {"left": 1.0, "tie": 0.5, "right": 0.0}
+_DRAWS = 2_000
+_Array: TypeAlias = "NDArray[np.float64]"
 
 
 class VotedSubject(NamedTuple):
+    """A subject as it is ranked. Its name holds a version if a round's side was named by one."""
+
     name: str
     subject: Subject
 
 
-class Side(NamedTuple):
+class VoteSide(NamedTuple):
     place: Place
     contestant: VotedSubject
 
 
 @dataclass(frozen=True)
 class Vote:
+    """One voter's choice between two trials of a task."""
+
     task: tuple[str, ...]
-    left: Side
-    right: Side
+    left: VoteSide
+    right: VoteSide
     share: float
     """The left side's: 1 for a win, 0.5 for a tie, 0 for a loss."""
     ballot: str
     by: By
 
     @property
-    def shares(self) -> tuple[tuple[Side, float], tuple[Side, float]]:
+    def shares(self) -> tuple[tuple[VoteSide, float], tuple[VoteSide, float]]:
         return (self.left, self.share), (self.right, 1 - self.share)
 
 
@@ -63,48 +75,11 @@ class VoteCounts(NamedTuple):
 
 @dataclass(frozen=True)
 class CountedVotes:
+    """The choices that count: each voter's latest, between two trials that are still fair."""
+
     votes: Sequence[Vote]
     left_out: Sequence[tuple[Place, Place]]
     """The trials of each choice that no longer counts, since one is now excluded or stale."""
-
-
-def count_votes(opinions: Opinions, groups: Sequence[Group]) -> CountedVotes:
-    """A choice about a trial that is in none of the groups, such as a private one, is not seen."""
-    if not opinions.ballots:
-        return CountedVotes([], [])
-    fair = {place_of(trial): group for group in groups for trial in group.fair}
-    seen = {*fair, *(place_of(t) for group in groups for t in group.excluded + group.stale)}
-    names = subject_names(group.subject for group in groups)
-    votes, left_out = [], []
-    for ballot in {(ballot.round, ballot.voter): ballot for ballot in opinions.ballots}.values():
-        ballot_id = ballot.id
-        for number, choice in sorted(ballot.choices.items()):
-            pair = opinions.keys[ballot.round].pairs[number - 1]
-            left, right = places = (pair.task, pair.left.trial), (pair.task, pair.right.trial)
-            if left in fair and right in fair:
-                sides = _side(left, pair.left, fair, names), _side(right, pair.right, fair, names)
-                share = _LEFT_SHARE[choice]
-                votes.append(Vote(fair[left].place, *sides, share, ballot_id, ballot.by))
-            elif seen.issuperset(places):
-                left_out.append(places)
-    return CountedVotes(votes, left_out)
-
-
-def left_out_note(count: int) -> str:
-    return f"Left out: {counted(count, 'choice')} about a trial that is now excluded or stale."
-
-
-def _side(
-    place: Place, entry: Entry, fair: Mapping[Place, Group], names: Mapping[Subject, str]
-) -> Side:
-    subject = fair[place].subject
-    name = f"{names[subject]}@{entry.version}" if entry.version else names[subject]
-    return Side(place, VotedSubject(name, subject))
-
-
-# ~ Strengths from choices between pairs. The manual's page on second opinions gives the method.
-DRAWS = 2_000
-Array = NDArray[np.float64]
 
 
 class Strength(NamedTuple):
@@ -114,59 +89,10 @@ class Strength(NamedTuple):
     interval: Interval
 
 
-def strengths(shares: Array, draws: int = DRAWS) -> list[Strength]:
-    """`shares[t, i, j]` is i's share of the choices between i and j on task t, or 0 with none.
-
-    Every contestant must be linked to every other, if only through third ones.
-    """
-    wins = shares.sum(axis=0)
-    met = (wins + wins.T) > 0
-    # Half a made-up win each way keeps a strength finite when one side wins everything.
-    fitted = _fit(wins + met / 2)
-    random = np.random.default_rng(0)
-    drawn = []
-    for _ in range(draws):
-        # Whole tasks are weighted, since choices on one task are far from independent.
-        weighted = np.tensordot(random.exponential(size=len(shares)), shares, axes=1)
-        drawn.append(
-            _preferences(_fit(weighted + met * random.exponential(size=met.shape), fitted))
-        )
-    lows, highs = np.quantile(drawn, [0.025, 0.975], axis=0)
-    lows[wins.sum(axis=1) == 0], highs[wins.sum(axis=0) == 0] = 0, 1
-    return [
-        Strength(round(float(log), 4), round(float(preference), 4), _interval(low, high))
-        for log, preference, low, high in zip(
-            fitted, _preferences(fitted), lows, highs, strict=True
-        )
-    ]
-
-
-def _fit(wins: Array, near: Array | None = None) -> Array:
-    tolerance = 1e-8 if near is None else 1e-2
-    return choix.ilsr_pairwise_dense(wins, initial_params=near, max_iter=10_000, tol=tolerance)
-
-
-def _preferences(logs: Array) -> Array:
-    chances = 1 / (1 + np.exp(logs[np.newaxis, :] - logs[:, np.newaxis]))
-    preferences: Array = (chances.sum(axis=1) - 0.5) / (len(logs) - 1)
-    return preferences
-
-
-def _interval(low: float, high: float) -> Interval:
-    return Interval(round(float(low), 4), round(float(high), 4))
-
-
-# ~ Contestants ranked by blind choices.
-CREDITS: dict[By, str] = {"person": "By people", "model": "Model-labelled"}
-HOW_TO_READ_RANKING = (
-    "Preference is the Bradley-Terry chance of being chosen over another harness in this ranking. "
-    "Every task weighs the same, a tie is half a win, and the interval is for tasks like these. "
-    "It reflects these voters' taste, and never changes a rate."
-)
-
-
 @dataclass(frozen=True)
-class Rank:
+class BlindRank:
+    """One contestant's strength, and the choices that it won, tied and lost."""
+
     contestant: VotedSubject
     log_strength: float
     preference: float
@@ -176,6 +102,8 @@ class Rank:
 
 @dataclass(frozen=True)
 class BlindRanking:
+    """Contestants ranked by blind choices."""
+
     votes: Sequence[Vote]
     """They link all their contestants, and are all by people or all by models."""
 
@@ -197,9 +125,8 @@ class BlindRanking:
         return f"{CREDITS[self.by]}: {choices} on {tasks}, from {counted(self.ballots, 'ballot')}."
 
     @cached_property
-    def ranks(self) -> list[Rank]:
-        """The strongest first."""
-        # Late, since choix brings scipy, and most labs have no ballots.
+    def ranks(self) -> list[BlindRank]:
+        """Returns a rank for each contestant, the strongest first."""
         import numpy as np
 
         own: dict[VotedSubject, list[float]] = defaultdict(list)
@@ -214,7 +141,7 @@ class BlindRanking:
         for (task, one, rival), found in cells.items():
             shares[rows[task], field.index(one), field.index(rival)] = fmean(found)
         ranks = [
-            Rank(contestant, *strength, VoteCounts.of(own[contestant]))
+            BlindRank(contestant, *strength, VoteCounts.of(own[contestant]))
             for contestant, strength in zip(field, strengths(shares), strict=True)
         ]
         return sorted(ranks, key=lambda rank: -rank.log_strength)
@@ -233,8 +160,40 @@ class BlindRanking:
         return f"In blind review the changes of {name} were preferred ({figures})."
 
 
-def rankings(votes: Sequence[Vote]) -> list[BlindRanking]:
-    """Those who never met, even through a third, are ranked apart. So are people's and models'."""
+def count_votes(opinions: Opinions, groups: Sequence[Group]) -> CountedVotes:
+    """Counts the choices between the groups' trials. Others, such as private ones, aren't seen."""
+    if not opinions.ballots:
+        return CountedVotes([], [])
+    fair = {place_of(trial): group for group in groups for trial in group.fair}
+    seen = {*fair, *(place_of(t) for group in groups for t in group.excluded + group.stale)}
+    names = subject_names(group.subject for group in groups)
+
+    def side(place: Place, entry: Entry) -> VoteSide:
+        subject = fair[place].subject
+        name = f"{names[subject]}@{entry.version}" if entry.version else names[subject]
+        return VoteSide(place, VotedSubject(name, subject))
+
+    votes, left_out = [], []
+    latest = {(ballot.round, ballot.voter): ballot for ballot in opinions.ballots}
+    for ballot in latest.values():
+        ballot_id = ballot.id
+        for number, choice in sorted(ballot.choices.items()):
+            pair = opinions.keys[ballot.round].pairs[number - 1]
+            left, right = (pair.task, pair.left.trial), (pair.task, pair.right.trial)
+            if left in fair and right in fair:
+                sides, share = (side(left, pair.left), side(right, pair.right)), _LEFT_SHARE[choice]
+                votes.append(Vote(fair[left].place, *sides, share, ballot_id, ballot.by))
+            elif left in seen and right in seen:
+                left_out.append((left, right))
+    return CountedVotes(votes, left_out)
+
+
+def left_out_note(count: int) -> str:
+    return f"Left out: {counted(count, 'choice')} about a trial that is now excluded or stale."
+
+
+def blind_rankings(votes: Sequence[Vote]) -> list[BlindRanking]:
+    """Returns a ranking for each linked set of contestants, people's votes apart from models'."""
     found = []
     for by in get_args(By):
         cast = [vote for vote in votes if vote.by == by]
@@ -245,3 +204,46 @@ def rankings(votes: Sequence[Vote]) -> list[BlindRanking]:
         for field in sorted(fields, key=lambda field: min(c.name for c in field)):
             found.append(BlindRanking([vote for vote in cast if vote.left.contestant in field]))
     return found
+
+
+def strengths(shares: _Array, draws: int = _DRAWS) -> list[Strength]:
+    """Fits each contestant's strength. The manual's page on second opinions gives the method.
+
+    `shares[t, i, j]` is i's share of the choices between i and j on task t, or 0 with none.
+    Every contestant must be linked to every other, if only through third ones.
+    """
+    import numpy as np
+
+    wins = shares.sum(axis=0)
+    met = (wins + wins.T) > 0
+    # Half a made-up win each way keeps a strength finite when one side wins everything.
+    fitted = _fit(wins + met / 2)
+    random = np.random.default_rng(0)
+    drawn = []
+    for _ in range(draws):
+        # Whole tasks are weighted, since choices on one task are far from independent.
+        weighted = np.tensordot(random.exponential(size=len(shares)), shares, axes=1)
+        weighted += met * random.exponential(size=met.shape)
+        drawn.append(_preferences(_fit(weighted, near=fitted)))
+    lows, highs = np.quantile(drawn, [0.025, 0.975], axis=0)
+    lows[wins.sum(axis=1) == 0], highs[wins.sum(axis=0) == 0] = 0, 1
+    found = []
+    for figures in zip(fitted, _preferences(fitted), lows, highs, strict=True):
+        log, preference, low, high = (round(float(figure), 4) for figure in figures)
+        found.append(Strength(log, preference, Interval(low, high)))
+    return found
+
+
+def _fit(wins: _Array, near: "_Array | None" = None) -> _Array:
+    import choix
+
+    tolerance = 1e-8 if near is None else 1e-2
+    return choix.ilsr_pairwise_dense(wins, initial_params=near, max_iter=10_000, tol=tolerance)
+
+
+def _preferences(logs: _Array) -> _Array:
+    import numpy as np
+
+    chances = 1 / (1 + np.exp(logs[np.newaxis, :] - logs[:, np.newaxis]))
+    preferences: _Array = (chances.sum(axis=1) - 0.5) / (len(logs) - 1)
+    return preferences

@@ -16,7 +16,7 @@ SCOPE_WORDS: dict[Scope, str] = {
 
 
 def percent(rate: float | None) -> str:
-    """Only all is 100%, and only none is 0%."""
+    """Writes a rate as a percentage. Only all is 100%, and only none is 0%."""
     if rate is None:
         return "–"
     if 0 < rate <= 0.005:
@@ -25,20 +25,23 @@ def percent(rate: float | None) -> str:
 
 
 def span(interval: Interval | None) -> str:
+    """Writes the interval of a rate, such as "57–100%"."""
     return f"{interval.low * 100:.0f}–{interval.high:.0%}" if interval else "–"
 
 
 def points(difference: float) -> str:
-    """A difference of rates, in percentage points."""
+    """Writes a difference of rates in percentage points, such as "+12"."""
     rounded = round(difference * 100)
     return f"{rounded:+}".replace("-", "−") if rounded else "0"
 
 
 def points_span(interval: Interval) -> str:
+    """Writes the interval of a difference, such as "−3 to +12"."""
     return f"{points(interval.low)} to {points(interval.high)}"
 
 
 def p_value(p: float) -> str:
+    """Writes a p-value, such as "p = 0.031"."""
     if p < 0.001:
         return "p < 0.001"
     # 0.0496 must not read as 0.05, which fails the test that it passed.
@@ -46,12 +49,14 @@ def p_value(p: float) -> str:
 
 
 def listed(names: Iterable[str], limit: int = 5) -> str:
+    """Joins the first `limit` names with commas, and counts the rest."""
     every = list(names)
     rest = f" and {len(every) - limit:,} more" if len(every) > limit else ""
     return ", ".join(every[:limit]) + rest
 
 
 def sentence_list(parts: Iterable[str]) -> str:
+    """Joins the parts as a sentence does: "a, b and c"."""
     *rest, last = parts
     return f"{', '.join(rest)} and {last}" if rest else last
 

@@ -6,8 +6,8 @@ import yaml
 
 from runner.records.bundles import load_catalog
 from runner.records.opinions import CRITERIA, Judgement, add_opinion, judgement_path
-from tests.generator.opinions.rounds import cast, deal, score
 from tests.generator.pages.labs import agent_trials
+from tests.generator.rounds import cast, deal, score
 from tests.support import patch_to, write_files
 
 FIX_COMMIT = "f1c5" * 10

@@ -5,10 +5,16 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.generator.opinions.rounds import SUMS, adding, deal, rivals, score, tallies
+from tests.generator.pages.labs import SiteLab
+from tests.generator.rounds import ONE_THREAD, SUMS, adding, deal, rivals, score, tallies
 from tests.support import need
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{ 7 * 7 }} <!--"
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return SiteLab(tmp_path, ONE_THREAD)
 
 
 @pytest.fixture(scope="module")

@@ -4,11 +4,13 @@ import io
 import json
 from contextlib import redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
-from evallab.opinions.new_round import new_round
-from evallab.opinions.scoring import score_ballots
+from evallab.cli import opinions
 from tests.support import patch_to
 
+# The matrices are tiny, and idle threads of the library spin.
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 MODELS = {"alder": "larch-7", "birch": "rowan-2", "cedar": "hazel-3"}
 # What tells a test, and only a test, whose diff it is looking at.
 SUMS = {"alder": "a + b", "birch": "b + a", "cedar": "sum([a, b])"}
@@ -27,17 +29,18 @@ def rivals(lab, tasks, harnesses=("alder", "birch"), outcomes="P", **keys):
 
 
 def deal(lab, *sides, passed=False, out=None):
-    return _document(new_round, lab.made.lab, sides, None, 30, passed, out)
+    return _document(opinions.new, lab, sides=sides, passed=passed, output=out)
 
 
 def score(lab, *ballots, by="person"):
-    return _document(score_ballots, lab.made.lab, ballots, by)
+    return _document(opinions.score, lab, ballots=ballots, by=by)
 
 
-def _document(command, *args):
+def _document(command, lab, **flags):
     """What it prints with --json. In this process, since each new one takes a second to start."""
-    with redirect_stdout(io.StringIO()) as printed:
-        command(*args, json=True)
+    opened = patch.object(opinions, "open_lab", return_value=lab.made.lab)
+    with opened, redirect_stdout(io.StringIO()) as printed:
+        command(None, json=True, **flags)
     return json.loads(printed.getvalue())
 
 

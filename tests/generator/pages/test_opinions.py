@@ -1,9 +1,16 @@
+import pytest
 import yaml
 
-from tests.generator.opinions.rounds import add_judge, cast, deal, reply, rivals, score
+from tests.generator.pages.labs import SiteLab
+from tests.generator.rounds import ONE_THREAD, add_judge, cast, deal, reply, rivals, score
 
 COMPARISON = "comparisons/alder-vs-birch/index.md"
 TASTE = ["alder", "birch", "cedar"]
+
+
+@pytest.fixture
+def lab(tmp_path):
+    return SiteLab(tmp_path, ONE_THREAD)
 
 
 def set_site(lab, **site):

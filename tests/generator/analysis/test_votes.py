@@ -4,16 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
-from generator.analysis.judges import agreement
 from generator.analysis.subjects import Subject
-from generator.analysis.votes import Side, Vote, VotedSubject, rankings, strengths
-from runner.judge import scores_in
-from tests.generator.opinions.rounds import reply
+from generator.analysis.votes import Vote, VotedSubject, VoteSide, blind_rankings, strengths
 
 
 def vote(task, left, right, share=1.0, by="person", trial=""):
     def side(name):
-        return Side(
+        return VoteSide(
             (str(task), name + trial), VotedSubject(name, Subject(name, None, None, "local"))
         )
 
@@ -22,7 +19,7 @@ def vote(task, left, right, share=1.0, by="person", trial=""):
 
 @pytest.mark.parametrize(("wins", "losses"), [(7, 3), (10, 0)])
 def test_two_sides_match_the_beta_distribution(wins, losses):
-    (ranking,) = rankings([vote(t, "a", "b", float(t < wins)) for t in range(wins + losses)])
+    (ranking,) = blind_rankings([vote(t, "a", "b", float(t < wins)) for t in range(wins + losses)])
     first, second = ranking.ranks
     low, high = stats.beta(wins + 1, losses + 1).interval(0.95)
     assert first.preference == pytest.approx((wins + 0.5) / 11, abs=1e-4)
@@ -32,7 +29,7 @@ def test_two_sides_match_the_beta_distribution(wins, losses):
 
 
 def test_many_choices_on_one_task_are_no_more_evidence_than_one():
-    (crowd,) = rankings([vote("only", "a", "b")] * 50)
+    (crowd,) = blind_rankings([vote("only", "a", "b")] * 50)
     assert crowd.ranks[0].preference == 0.75
     assert crowd.ranks[0].interval.low < 0.25
 
@@ -54,29 +51,4 @@ def test_three_sides_maximise_the_likelihood(tasks):
 
 def test_only_those_who_are_linked_share_a_ranking():
     votes = [vote(1, "a", "b"), vote(1, "c", "d"), vote(1, "x", "y"), vote(2, "b", "c")]
-    assert [len(ranking.votes) for ranking in rankings(votes)] == [3, 1]
-
-
-def judged(votes, **scores):
-    marks = {name: scores_in(reply(score)) for name, score in scores.items()}
-    sides = [side for each in votes for side in (each.left, each.right)]
-    return agreement({side.place: marks[side.contestant.name] for side in sides}, votes)
-
-
-def test_a_judge_is_uncalibrated_until_enough_pairs_on_enough_tasks():
-    def spread(pairs, tasks, **fields):
-        return [vote(n % tasks, "a", "b", trial=str(n), **fields) for n in range(pairs)]
-
-    assert judged(spread(20, 5), a=5, b=2).status == "agrees with ballots"
-    assert judged(spread(20, 5), a=2, b=5).status == "agreement not shown"
-    for too_few in (spread(19, 5), spread(40, 4), spread(10, 5) * 3, spread(20, 5, by="model")):
-        assert judged(too_few, a=5, b=2).status == "uncalibrated"
-    level = judged(spread(20, 5), a=3, b=3)
-    assert (level.agreed, level.level, level.status) == (0, 20, "agreement not shown")
-
-
-def test_a_pair_counts_for_the_side_that_most_chose():
-    most = [vote(1, "a", "b"), vote(1, "b", "a", 0.0), vote(1, "b", "a")]
-    split = [vote(2, "a", "b"), vote(2, "b", "a"), vote(3, "a", "b", 0.5)]
-    found = judged(most + split, a=4, b=3)
-    assert (found.agreed, found.pairs) == (1, 1)
+    assert [len(ranking.votes) for ranking in blind_rankings(votes)] == [3, 1]

@@ -1,1 +1,0 @@
-"""What `blind` and `judge` do."""
