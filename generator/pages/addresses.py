@@ -1,4 +1,4 @@
-"""Where the pages of sequences are."""
+"""Where each page is. An address is its twin's path from the site's root, which authors link to."""
 
 import re
 from collections import Counter
@@ -7,10 +7,9 @@ from hashlib import sha256
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from generator.render import blocks as urls
+from generator.render import blocks as b
 from runner.records.stored import StoredTrial
 
-# ~ Where each page is: its twin's path from the site's root, which authors link to.
 HOME = "index.md"
 REPORTS = "reports/index.md"
 HARNESSES = "harnesses/index.md"
@@ -19,13 +18,13 @@ TASKS = "tasks/index.md"
 METHOD = "method/index.md"
 DATA = "data/index.md"
 PROBLEMS = "problems/index.md"
-DIGEST = urls.DIGEST
+DIGEST = b.DIGEST
 LLMS = "llms.txt"
 SUMMARY_JSON = "data/summary.json"
 GROUPS_CSV = "data/groups.csv"
 TOTALS_CSV = "data/totals.csv"
 
-Named = TypeVar("Named", bound=Hashable)
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 def suite_address(suite: str) -> str:
@@ -37,7 +36,7 @@ def task_address(task: str) -> str:
 
 
 def imported_task_address(suite: str, task: str) -> str:
-    """Apart from bundles, because a task here may have the same id and be another task."""
+    """Returns an address apart from the bundles', as another task may have the same id there."""
     return f"suites/{_folder(suite)}/{_folder(task)}/index.md"
 
 
@@ -50,34 +49,45 @@ def harness_address(slug: str) -> str:
 
 
 def trial_list_address(slug: str, page: int = 1) -> str:
-    return f"harnesses/{slug}/trials{'' if page == 1 else f'-{page}'}/index.md"
+    folder = "trials" if page == 1 else f"trials-{page}"
+    return f"harnesses/{slug}/{folder}/index.md"
 
 
 def comparison_address(slug: str) -> str:
     return f"comparisons/{slug}/index.md"
 
 
+def sequence_address(suite: str) -> str:
+    return f"sequences/{_folder(suite)}/index.md"
+
+
+def sequence_run_address(suite: str, run: str) -> str:
+    return f"sequences/{_folder(suite)}/{run}/index.md"
+
+
 def beside(address: str, name: str) -> str:
+    """Returns the address of a file in the same folder as the page."""
     return address.removesuffix("index.md") + name
 
 
-def only(address: str, *facets: str) -> str:
-    """The page's table of trials, showing the rows that have all these facets."""
+def filtered(address: str, *facets: str) -> str:
+    """Returns the address of a page's table of trials, showing the rows with all these facets."""
     query = urlencode([("only", facet(name)) for name in facets], safe=":")
-    return f"{address}{query and '?'}{query}#trials"
+    return f"{address}?{query}#trials" if query else f"{address}#trials"
 
 
-def narrowed(filtered: str, name: str) -> str:
-    """An address made by `only`, with one more facet."""
-    return f"{filtered.removesuffix('#trials')}&{urlencode({'only': facet(name)}, safe=':')}#trials"
+def narrowed(address: str, name: str) -> str:
+    """Returns an address that is already filtered, with one more facet."""
+    return f"{address.removesuffix('#trials')}&{urlencode({'only': facet(name)}, safe=':')}#trials"
 
 
 def facet(name: str) -> str:
+    """Returns the name without spaces, which separate the facets of a row."""
     return "-".join(name.split())
 
 
-def slugs(names: Mapping[Named, str]) -> dict[Named, str]:
-    """A distinct folder name for each, even where case is ignored."""
+def slugs(names: Mapping[_Key, str]) -> dict[_Key, str]:
+    """Returns a distinct folder name for each name, even where case is ignored."""
     plain = {
         key: _folder("-".join(re.findall(r"[a-z0-9]+(?:\.[a-z0-9]+)*", name[:100].lower())))
         for key, name in names.items()
@@ -89,18 +99,9 @@ def slugs(names: Mapping[Named, str]) -> dict[Named, str]:
     }
 
 
-def _digits(name: str) -> str:
-    return sha256(name.encode()).hexdigest()[:8]
-
-
 def _folder(name: str) -> str:
     return f"{name}_" if name.lower() in ("index.md", "index.html") else name
 
 
-# ~ Where the pages of sequences are.
-def sequence_address(suite: str) -> str:
-    return "sequences/" + suite_address(suite).removeprefix("suites/")
-
-
-def run_address(suite: str, run: str) -> str:
-    return beside(sequence_address(suite), f"{run}/index.md")
+def _digits(name: str) -> str:
+    return sha256(name.encode()).hexdigest()[:8]

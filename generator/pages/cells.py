@@ -1,53 +1,81 @@
-"""Figures as table cells. A rate always comes with its counts, interval and what was left out."""
+"""The small parts that several pages share: badges, notices, links, and figures as table cells.
+
+A caveat follows its trial, harness or task to every page. A rate always comes with its counts,
+its interval and what was left out.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 
+from generator.analysis.comparisons import Comparison, Leaderboard, LeaderboardEntry, RankedEntries
+from generator.analysis.judges import Agreement, Status
+from generator.analysis.sequences import SequenceGroup, Share
 from generator.analysis.statistics import Verdict
 from generator.analysis.subjects import Subject
 from generator.analysis.summaries import Figures, Group, Total
-from generator.analysis.wording import TESTS_TASKS, percent, span
+from generator.analysis.wording import TESTS_TASKS, listed, percent, span
 from generator.pages import addresses
 from generator.pages.evidence import SiteEvidence, group_address
-from generator.render.blocks import (
-    Aside,
-    Badge,
-    Figure,
-    Inline,
-    Link,
-    Notice,
-    Score,
-    Strong,
-    Tone,
-    joined,
-)
+from generator.render import blocks as b
+from generator.render.blocks import Aside, Badge, Figure, Inline, Link, PassBar, Strong, joined
 from runner.records.bundles import Bundle
+from runner.records.opinions import Judge
 from runner.records.outcomes import Outcome
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
-from runner.records.trial import Trial
+from runner.records.trial import SequenceStep, Trial
 
-# ~ Caveats that follow a trial, a harness or a task wherever it appears.
-VERDICT_TONES: dict[Verdict, Tone] = {
+VERDICT_TONES: dict[Verdict, b.Tone] = {
     "well": "good",
     "poorly": "bad",
     "inconsistently": "mixed",
     "unclear": "plain",
 }
-OUTCOME_TONES: dict[Outcome, Tone] = {"passed": "good", "failed": "bad", "error": "mixed"}
+OUTCOME_TONES: dict[Outcome, b.Tone] = {"passed": "good", "failed": "bad", "error": "mixed"}
+_AGREEMENT_TONES: dict[Status, b.Tone] = {
+    "uncalibrated": "mixed",
+    "agrees with ballots": "good",
+    "agreement not shown": "mixed",
+}
 # A page that shows either badge also carries its notice, from `subject_notices`.
 IMPORTED = Badge("imported", "info")
-TESTS_THE_TASKS = Badge("tests the tasks", "mixed")
+_TESTS_THE_TASKS = Badge("tests the tasks", "mixed")
 
 
 def outcome_badge(outcome: Outcome) -> Badge:
     return Badge("not judged" if outcome == "error" else outcome, OUTCOME_TONES[outcome])
 
 
-def subject_marks(subject: Subject) -> Inline:
-    return joined([IMPORTED] * subject.imported + [TESTS_THE_TASKS] * subject.tests_tasks, " ")
+def step_badge(step: SequenceStep) -> Badge:
+    if step.first_pass:
+        return Badge("first pass", "good")
+    if step.approved:
+        return Badge(f"approved in round {len(step.rounds)}", "mixed")
+    return Badge("not approved", "bad")
 
 
-def subject_notices(subjects: Iterable[Subject]) -> Iterator[Notice]:
+def subject_badges(subject: Subject) -> list[Badge]:
+    """Returns the caveats that stand after a harness's name."""
+    badges = [IMPORTED] if subject.imported else []
+    return [*badges, _TESTS_THE_TASKS] if subject.tests_tasks else badges
+
+
+def unpublished_as(bundle: Bundle | None) -> str:
+    """Returns why only a preview shows the task, or nothing if it is published."""
+    if bundle is None:
+        return ""
+    states = {"private": bundle.private, "draft": bundle.task.draft}
+    return " and ".join(state for state, holds in states.items() if holds)
+
+
+def preview_mark(bundle: Bundle | None) -> Inline:
+    """Returns a badge to follow the name of a task that only a preview shows."""
+    state = unpublished_as(bundle)
+    return [" ", Badge(state, "bad")] if state else ""
+
+
+def subject_notices(subjects: Iterable[Subject]) -> Iterator[b.Notice]:
+    """Yields the notices that explain these harnesses' badges."""
     distinct = set(subjects)
     if origins := sorted({subject.origin for subject in distinct if subject.imported}):
         yield imported_notice(origins)
@@ -55,41 +83,39 @@ def subject_notices(subjects: Iterable[Subject]) -> Iterator[Notice]:
         yield tests_tasks_notice(testers)
 
 
-def imported_notice(origins: Iterable[str]) -> Notice:
-    return Notice(
+def imported_notice(origins: Iterable[str]) -> b.Notice:
+    return b.Notice(
         "Imported, not verified here.",
         f"Imported trials keep the verdict of their source ({', '.join(origins)}). "
         "This lab neither ran them nor checked their graders.",
     )
 
 
-def tests_tasks_notice(harnesses: Iterable[str]) -> Notice:
-    return Notice(f"About {', '.join(harnesses)}:", TESTS_TASKS, "mixed")
+def tests_tasks_notice(harnesses: Iterable[str]) -> b.Notice:
+    return b.Notice(f"About {', '.join(harnesses)}:", TESTS_TASKS, "mixed")
 
 
-def unpublished_as(bundle: Bundle | None) -> str:
-    """Why only a preview shows it; empty if it is published."""
-    if bundle is None:
-        return ""
-    return " and ".join(["private"] * bundle.private + ["draft"] * bundle.task.draft)
+def preview_notice(state: str) -> b.Notice:
+    text = "Only this preview shows it: a build does not."
+    return b.Notice(f"{state.capitalize()}.", text, "bad")
 
 
-def preview_mark(bundle: Bundle | None) -> Inline:
-    return [" ", Badge(state, "bad")] if (state := unpublished_as(bundle)) else ""
+def withheld_notice(what: str) -> b.Notice:
+    return b.Notice("Withheld.", f"This lab does not publish {what}.", "plain")
 
 
-def preview_notice(state: str) -> Notice:
-    return Notice(f"{state.capitalize()}.", "Only this preview shows it: a build does not.", "bad")
+def trail(*steps: Inline) -> Inline:
+    """Returns the line above a page's title that says where the page stands in the site."""
+    return joined(steps, " › ")
 
 
-def withheld_notice(what: str) -> Notice:
-    return Notice("Withheld.", f"This lab does not publish {what}.", "plain")
+def harness_link(evidence: SiteEvidence, subject: Subject, name: str = "") -> Link:
+    return Link(name or evidence.names[subject], evidence.harness_address(subject))
 
 
-# ~ Figures as table cells. A rate always comes with its counts, interval and what was left out.
-def subject_link(evidence: SiteEvidence, subject: Subject) -> Inline:
-    link = Link(evidence.names[subject], evidence.harness_address(subject))
-    return joined([link, subject_marks(subject)], " ")
+def subject_link(evidence: SiteEvidence, subject: Subject, name: str = "") -> Inline:
+    """Returns a link to the harness's page, followed by its badges."""
+    return joined([harness_link(evidence, subject, name), *subject_badges(subject)], " ")
 
 
 def task_link(group: Group, titled: bool = False) -> Inline:
@@ -97,21 +123,31 @@ def task_link(group: Group, titled: bool = False) -> Inline:
     return [Link(group.task, group_address(group)), preview_mark(group.bundle), title]
 
 
-def part_name(suite: str, eval_type: str) -> str:
-    return f"{suite}, {eval_type} tasks"
+def trial_links(trials: Sequence[StoredTrial], most: int = 6) -> Inline:
+    links: list[Inline] = [Link(short_id(t), addresses.trial_address(t)) for t in trials[:most]]
+    return [joined(links), f" and {len(trials) - most:,} more" if len(trials) > most else ""]
+
+
+def web_link(address: str) -> Inline:
+    """Returns a link if the text is a web address, and otherwise the text."""
+    return Link(address, address) if b.is_web_address(address) else address
 
 
 def group_trials_address(evidence: SiteEvidence, group: Group, *facets: str) -> str:
-    return addresses.only(group_address(group), f"harness:{evidence.slugs[group.subject]}", *facets)
+    """Returns the address of the task's table of trials, filtered to the group's."""
+    harness = f"harness:{evidence.slugs[group.subject]}"
+    return addresses.filtered(group_address(group), harness, *facets)
 
 
 def total_trials_address(evidence: SiteEvidence, total: Total, *facets: str) -> str:
+    """Returns the address of the harness's list of trials, filtered to the total's."""
     page = addresses.trial_list_address(evidence.slugs[total.subject])
-    return addresses.only(page, f"suite:{total.suite}", total.eval_type, *facets)
+    return addresses.filtered(page, f"suite:{total.suite}", total.eval_type, *facets)
 
 
-def score(evidence: SiteEvidence, group: Group) -> Inline:
-    bar = Score(group.passed, group.trials, VERDICT_TONES[group.verdict])
+def score_cell(evidence: SiteEvidence, group: Group) -> Inline:
+    """Returns the group's passes as a bar that leads to its trials."""
+    bar = PassBar(group.passed, group.trials, VERDICT_TONES[group.verdict])
     return Figure(Link(bar, group_trials_address(evidence, group)), group.pass_rate)
 
 
@@ -122,6 +158,7 @@ def verdict_cell(group: Group) -> Inline:
 
 
 def rate_cell(evidence: SiteEvidence, total: Total, *facets: str) -> Inline:
+    """Returns the pass rate above its counts, which lead to its trials."""
     address = total_trials_address(evidence, total, *facets, "fair")
     counts = Link(f"{total.passed:,} of {counted(total.trials, 'trial')}", address)
     basis = Aside([counts, f", {counted(total.tasks, 'task')}"])
@@ -136,7 +173,7 @@ def interval_cell(total: Total) -> Inline:
 
 
 def left_out_cell(figures: Figures, address: str) -> Inline:
-    """`address` leads to its trials, and is narrowed here to those that were left out."""
+    """Returns the counts of excluded and stale trials, as links that narrow `address` to them."""
     parts: list[Inline] = []
     if figures.excluded:
         excluded = f"{len(figures.excluded):,} excluded"
@@ -152,36 +189,33 @@ def left_out_cell(figures: Figures, address: str) -> Inline:
 
 
 def accepted_cell(figures: Figures, address: str) -> Inline:
+    """Returns how many passes a review accepted, as a link that narrows `address` to them."""
     if not figures.reviewed:
         return Figure("–", None)
     count = Link(f"{figures.accepted:,}", addresses.narrowed(address, "accepted"))
     return Figure([count, Aside(reviewed_text(figures))], figures.accepted)
 
 
-def reviewed_text(figures: Figures) -> str:
-    by_model = sum(trial.review.by == "model" for trial in figures.fair if trial.review)
-    if by_model == figures.reviewed:
-        return f"of {by_model:,} model-labelled"
-    return f"of {figures.reviewed:,} reviewed" + f", {by_model:,} model-labelled" * bool(by_model)
+def share_cell(share: Share) -> Inline:
+    return [percent(share.rate), Aside(f"{share.count:,} of {share.of:,}")] if share.of else "–"
 
 
-def verdict_counts(total: Total) -> str:
-    return " · ".join(f"{n:,} {verdict}" for verdict, n in total.verdicts.items() if n)
+def sequence_group_cell(group: SequenceGroup) -> Inline:
+    name = joined([group.name, *subject_badges(group.subject)], " ")
+    return [name, Aside(f"memory {group.memory_word}")]
 
 
-def short_id(trial: StoredTrial) -> str:
-    """Commands accept any unique part of an id."""
-    tail = trial.id.rpartition("-")[2]
-    return tail if 6 <= len(tail) <= 12 else trial.id[-12:]
+def sequence_group_name(group: SequenceGroup) -> str:
+    return f"{group.name}, memory {group.memory_word}"
 
 
-def trial_links(trials: Sequence[StoredTrial], most: int = 6) -> Inline:
-    links: list[Inline] = [Link(short_id(t), addresses.trial_address(t)) for t in trials[:most]]
-    return [joined(links), f" and {len(trials) - most:,} more" if len(trials) > most else ""]
+def leaderboard_name(of: Total | Leaderboard) -> str:
+    """Returns the suite and eval type in words. Rates are pooled only where both are the same."""
+    return f"{of.suite}, {of.eval_type} tasks"
 
 
-def actor_of(result: Trial) -> str:
-    """Who or what made the change."""
+def actor_name(result: Trial) -> str:
+    """Returns who or what made the change."""
     name = "/".join(filter(None, [result.harness, result.model]))
     if result.kind == "rehearsal":
         return f"Rehearsal of {result.harness}"
@@ -192,3 +226,58 @@ def actor_of(result: Trial) -> str:
     if result.kind == "control":
         return f"Control ({result.probe.name if result.probe else name})"
     return name
+
+
+def judge_title(judge: Judge, agreement: Agreement) -> Inline:
+    """Returns the judge's name, with badges that say how far to trust it."""
+    status = Badge(agreement.status, _AGREEMENT_TONES[agreement.status])
+    badges = [Badge("model-labelled", "info"), status]
+    return joined([f"{judge.name}, rubric {judge.rubric}", *badges], " ")
+
+
+def comparison_title(comparison: Comparison) -> str:
+    return f"{comparison.a_name} against {comparison.b_name}"
+
+
+def ranking_sentence(evidence: SiteEvidence, ranking: RankedEntries) -> str:
+    """Returns what the trials say about whether the first in the ranking really leads."""
+    first, count = ranking.entries[0], len(ranking.entries)
+    name = evidence.names[first.total.subject]
+    who = "Both" if count == 2 else f"All {count}"
+    ran = f"{who} ran the same {counted(ranking.tasks, 'task')}."
+    if all(len(entry.tied_with) == count - 1 for entry in ranking.entries):
+        return f"{ran} The trials give no ground to rank them on tasks like these."
+    if not first.tied_with:
+        return (
+            f"{ran} {name} passed most often, and its lead is likely to hold on tasks like these."
+        )
+    tied = listed(evidence.names[subject] for subject in first.tied_with)
+    return f"{ran} {name} has the highest rate, but cannot be told from {tied} on tasks like these."
+
+
+def rank_text(entry: LeaderboardEntry) -> str:
+    """Returns the ranks that the entry may have, such as "2" or "1–3"."""
+    return "–".join(dict.fromkeys([str(entry.best_rank), str(entry.worst_rank)]))
+
+
+def reviewed_text(figures: Figures) -> str:
+    """Returns the words that follow a count of accepted passes, such as "of 3 reviewed"."""
+    by_model = sum(trial.review.by == "model" for trial in figures.fair if trial.review)
+    if by_model == figures.reviewed:
+        return f"of {by_model:,} model-labelled"
+    credit = f", {by_model:,} model-labelled" if by_model else ""
+    return f"of {figures.reviewed:,} reviewed{credit}"
+
+
+def verdict_counts(total: Total) -> str:
+    return " · ".join(f"{n:,} {verdict}" for verdict, n in total.verdicts.items() if n)
+
+
+def short_id(trial: StoredTrial) -> str:
+    """Returns the end of the trial's id, since commands accept any unique part of one."""
+    tail = trial.id.rpartition("-")[2]
+    return tail if 6 <= len(tail) <= 12 else trial.id[-12:]
+
+
+def moment_text(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from generator.analysis.capabilities import Capability, capabilities, reference_trials
 from generator.analysis.comparisons import Comparison, Leaderboard, compare, leaderboards
@@ -30,44 +31,10 @@ from runner.records.stored import StoredTrial
 from runner.records.suite import SequenceKeys
 
 
-# ~ What `site.withhold` keeps off each trial's pages, including what would give it away.
-@dataclass(frozen=True)
-class Shown:
-    diff: bool
-    transcript: bool
-    test_names: bool
-    output: bool
-    """What the checks printed, which quotes both the tests and the changed code."""
-
-
-def shown_of(trial: StoredTrial, withhold: Collection[Withheld]) -> Shown:
-    # A control is a near miss of the reference, and a rehearsal applies the reference itself.
-    solved = "references" in withhold and trial.result.kind not in ("agent", "step")
-    diff = "diffs" not in withhold and not solved
-    tests = "hidden_tests" not in withhold
-    return Shown(diff, "transcripts" not in withhold and not solved, tests, tests and diff)
-
-
-def shown_grading(grading: Grading, shown: Shown) -> Grading:
-    if shown.output:
-        return grading
-    return grading.model_copy(update={"checks": [_stripped(c, shown) for c in grading.checks]})
-
-
-def shown_cause(trial: StoredTrial, withhold: Collection[Withheld]) -> str:
-    """Why it did not pass, in a line."""
-    return why_not_passed(shown_grading(trial.grading, shown_of(trial, withhold)))
-
-
-def _stripped(check: CheckResult, shown: Shown) -> CheckResult:
-    named = check.failed_tests if shown.test_names else []
-    failed = [test.model_copy(update={"message": ""}) for test in named]
-    return check.model_copy(update={"log": None, "detail": "", "failed_tests": failed})
-
-
-# ~ What a site may show. Pages read the lab through this alone, so none sees a private task.
 @dataclass(frozen=True)
 class ShownSuite:
+    """A suite with those of its tasks and groups that the site shows."""
+
     name: str
     title: str
     description: str
@@ -85,6 +52,11 @@ class ShownSuite:
 
 
 class SiteEvidence:
+    """The tasks, trials and reports that a site shows, and what is worked out from them.
+
+    A preview also shows draft and private tasks.
+    """
+
     def __init__(
         self,
         catalog: Catalog,
@@ -94,7 +66,6 @@ class SiteEvidence:
         preview: bool = False,
         opinions: Opinions | None = None,
     ) -> None:
-        """A preview also shows draft and private tasks."""
         self._catalog = catalog
         self.settings, self.reports, self.preview = settings, reports, preview
         self.bundles = {b.id: b for b in catalog.bundles.values() if self._shows(b)}
@@ -106,6 +77,10 @@ class SiteEvidence:
 
     def bundle_of(self, trial: StoredTrial) -> Bundle | None:
         return bundle_of(trial, self._catalog)
+
+    def group_of(self, trial: StoredTrial) -> Group | None:
+        """Returns the group that holds an agent trial. Other kinds of trial have none."""
+        return self._groups_by_trial.get(id(trial))
 
     def is_published(self, trial: StoredTrial) -> bool:
         return is_published(trial, self._catalog)
@@ -120,7 +95,7 @@ class SiteEvidence:
 
     @cached_property
     def listed_reports(self) -> list[Report]:
-        """Those still open, then the frozen ones from newest to oldest."""
+        """Returns the open reports, then the frozen ones from newest to oldest."""
         return sorted(
             self.reports, key=lambda r: -r.frozen_at.timestamp() if r.frozen_at else -math.inf
         )
@@ -138,13 +113,8 @@ class SiteEvidence:
         return reference_trials(self.trials, self._catalog)
 
     @cached_property
-    def group_of(self) -> dict[int, Group]:
-        """By the `id()` of each agent trial."""
-        return {id(t): group for group in self.groups for t in trials_of(group)}
-
-    @cached_property
     def by_task(self) -> dict[str, list[StoredTrial]]:
-        """Every trial, by the address of its task's page."""
+        """Returns every trial, by the address of its task's page."""
         found: dict[str, list[StoredTrial]] = {addresses.task_address(t): [] for t in self.bundles}
         for trial in self.trials:
             found.setdefault(self.task_address(trial), []).append(trial)
@@ -152,11 +122,14 @@ class SiteEvidence:
 
     @cached_property
     def suites(self) -> dict[str, ShownSuite]:
-        """Those with a task to show. A suite has the groups of the tasks that it imports too."""
+        """Returns the suites with a task to show, each with its imported tasks' groups too."""
         bundled: dict[str, list[Group]] = defaultdict(list)
         unbundled: dict[str, list[Group]] = defaultdict(list)
         for group in self.groups:
-            (bundled[group.task] if group.bundle else unbundled[group.suite]).append(group)
+            if group.bundle:
+                bundled[group.task].append(group)
+            else:
+                unbundled[group.suite].append(group)
         imported = {trial.result.suite for trial in self.trials if not self.bundle_of(trial)}
         shown = {}
         for name in sorted({*self._catalog.suites, *imported}):
@@ -171,8 +144,8 @@ class SiteEvidence:
         return shown
 
     @cached_property
-    def importers(self) -> dict[str, list[str]]:
-        """The other suites that each task is in."""
+    def importing_suites(self) -> dict[str, list[str]]:
+        """Returns, for each task, the suites that it is in besides its own."""
         found = defaultdict(list)
         for suite in self.suites.values():
             for bundle in suite.bundles:
@@ -182,7 +155,7 @@ class SiteEvidence:
 
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
-        """By address."""
+        """Returns the comparisons that `evallab.yaml` names, by their page's address."""
         found = {}
         names = {pair: " vs ".join(pair) for pair in self.settings.comparisons}
         for (a, b), slug in addresses.slugs(names).items():
@@ -199,7 +172,7 @@ class SiteEvidence:
 
     @cached_property
     def sequence_keys(self) -> dict[str, SequenceKeys]:
-        """Of the suites whose sequence has no task that must stay hidden."""
+        """Returns each suite's sequence, unless one of its tasks must stay hidden."""
         return {
             name: suite.sequence
             for name, suite in self._catalog.suites.items()
@@ -208,16 +181,72 @@ class SiteEvidence:
             and self.bundles.keys() >= {*suite.sequence.order}
         }
 
+    @cached_property
+    def _groups_by_trial(self) -> dict[int, Group]:
+        return {id(trial): group for group in self.groups for trial in trials_of(group)}
+
     def _shows(self, bundle: Bundle) -> bool:
         return self.preview or is_published_task(bundle)
 
 
+@dataclass(frozen=True)
+class ShownParts:
+    """Which parts of a trial `site.withhold` leaves on its pages."""
+
+    diff: bool
+    transcript: bool
+    test_names: bool
+    output: bool
+    """What the checks printed, which quotes both the tests and the changed code."""
+
+
+def shown_parts(trial: StoredTrial, withhold: Collection[Withheld]) -> ShownParts:
+    """Returns the parts that are not withheld, and would not give away one that is."""
+    # A control is a near miss of the reference, and a rehearsal applies the reference itself.
+    solved = "references" in withhold and trial.result.kind not in ("agent", "step")
+    diff = "diffs" not in withhold and not solved
+    tests = "hidden_tests" not in withhold
+    return ShownParts(diff, "transcripts" not in withhold and not solved, tests, tests and diff)
+
+
+def shown_grading(grading: Grading, shown: ShownParts) -> Grading:
+    """Returns the grading without the output and the test names that are withheld."""
+    if shown.output:
+        return grading
+    return grading.model_copy(
+        update={"checks": [_without_output(c, shown) for c in grading.checks]}
+    )
+
+
+def _without_output(check: CheckResult, shown: ShownParts) -> CheckResult:
+    named = check.failed_tests if shown.test_names else []
+    failed = [test.model_copy(update={"message": ""}) for test in named]
+    return check.model_copy(update={"log": None, "detail": "", "failed_tests": failed})
+
+
+def shown_cause(trial: StoredTrial, withhold: Collection[Withheld]) -> str:
+    """Returns a line on why the trial did not pass, which holds nothing that is withheld."""
+    return why_not_passed(shown_grading(trial.grading, shown_parts(trial, withhold)))
+
+
 def trials_of(figures: Group | Total) -> tuple[StoredTrial, ...]:
+    """Returns the fair, the excluded and the stale trials."""
     return figures.fair + figures.excluded + figures.stale
 
 
+def totals_in(board: Leaderboard) -> list[Total]:
+    """Returns the ranked totals in order, then the unranked."""
+    ranked = [entry.total for ranking in board.rankings for entry in ranking.entries]
+    return ranked + [unranked.total for unranked in board.unranked]
+
+
 def group_address(group: Group) -> str:
-    """Its task's page."""
+    """Returns the address of the page of the group's task."""
     if group.bundle:
         return addresses.task_address(group.task)
     return addresses.imported_task_address(group.suite, group.task)
+
+
+def read_text(path: Path) -> str:
+    """Returns a file's text whatever its bytes, and nothing if the file is missing."""
+    return path.read_bytes().decode(errors="replace") if path.is_file() else ""

@@ -1,5 +1,6 @@
 """The capability page of one harness and model, its list of trials, and the list of harnesses."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -15,43 +16,145 @@ from generator.analysis.capabilities import (
 from generator.analysis.statistics import VERDICTS, Verdict
 from generator.analysis.summaries import Group, Measure, Total, total_of
 from generator.analysis.wording import TESTS_TASKS
-from generator.pages import addresses
-from generator.pages.cells import (
-    VERDICT_TONES,
-    part_name,
-    score,
-    subject_link,
-    subject_notices,
-    task_link,
-    total_trials_address,
-    trial_links,
-    withheld_notice,
-)
-from generator.pages.comparison import comparison_links
+from generator.pages import addresses, cells, tables
 from generator.pages.evidence import SiteEvidence, trials_of
-from generator.pages.tables import (
-    READING,
-    Row,
-    effort,
-    groups_table,
-    interval_plot,
-    trials_table,
-    tries,
-)
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Code, Figure, Inline, Link, joined
 from runner.records.stored import LABELS, StoredTrial
 from runner.records.text import counted
 
-# ~ The section of a capability page that sets apart tasks newer than the model's training data.
-_LABELS: dict[Age, str] = {
+# A browser takes about a second to sort and filter this many rows.
+_ROWS_PER_PAGE = 2_500
+_TASKS_PER_CARD = 5
+_MOST_CAUSES = 10
+# For a product, and for a harness that only tests the tasks.
+_CARD_TITLES: dict[Verdict, tuple[str, str]] = {
+    "well": ("Did well", "Nearly always passed"),
+    "poorly": ("Did poorly", "Nearly always failed"),
+    "inconsistently": ("Inconsistent", "Passed and failed"),
+    "unclear": ("Still unclear", "Too few attempts"),
+}
+_AGE_TITLES: dict[Age, str] = {
     "after-cutoff": "After the cut-off",
     "before-cutoff": "Up to the cut-off",
     "undated": "Date unknown",
 }
 
 
-def by_cutoff(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+def harness_page(evidence: SiteEvidence, capability: Capability) -> b.Page:
+    """Returns the page that says what one harness and model did well and poorly."""
+    subject, name = capability.subject, evidence.names[capability.subject]
+    blocks = [
+        b.Paragraph(_headline(capability), "lead"),
+        *cells.subject_notices([subject]),
+        b.Panels([_verdict_card(evidence, capability, verdict) for verdict in VERDICTS]),
+        b.Paragraph(_brief_conditions(capability), "small"),
+        *_rates(evidence, capability),
+        *_by_cutoff(evidence, capability),
+        *_breakdowns(evidence, capability),
+        *_failures(evidence, capability),
+        *_reviews(evidence, capability),
+        *_edit_size(evidence, capability),
+        b.Heading("Time and cost", "effort"),
+        *tables.effort_blocks(evidence, capability.totals, cells.leaderboard_name, "Suite"),
+        *_tasks(evidence, capability),
+        b.Heading("Conditions", "conditions"),
+        b.Facts(capability.conditions),
+    ]
+    summary = _headline(capability)
+    if subject.imported:
+        summary += " Imported, not verified here."
+    if subject.tests_tasks:
+        summary += f" {TESTS_TASKS}"
+    steps = cells.trail(Link("Harnesses", addresses.HARNESSES), name)
+    return b.Page(evidence.harness_address(subject), name, blocks, steps, summary)
+
+
+def trial_list_page(evidence: SiteEvidence, capability: Capability, number: int) -> b.Page:
+    """Returns one page of the harness's list of trials, counting from 1."""
+    subject, trials = capability.subject, _all_trials(capability)
+    name, slug = evidence.names[subject], evidence.slugs[subject]
+    blocks: list[b.Block] = [*cells.subject_notices([subject])]
+    if (count := trial_list_count(capability)) > 1:
+        links = [
+            str(n) if n == number else Link(str(n), addresses.trial_list_address(slug, n))
+            for n in range(1, count + 1)
+        ]
+        split = f"{len(trials):,} trials are split over pages, and a filter sees one page: "
+        blocks.append(b.Paragraph([split, joined(links, " · ")], "pages"))
+    shown = trials[(number - 1) * _ROWS_PER_PAGE : number * _ROWS_PER_PAGE]
+    blocks += [b.Heading("By task", "trials"), tables.trials_table(evidence, shown, by_task=True)]
+    harness = cells.harness_link(evidence, subject)
+    steps = cells.trail(Link("Harnesses", addresses.HARNESSES), harness, "Trials")
+    return b.Page(addresses.trial_list_address(slug, number), f"Trials of {name}", blocks, steps)
+
+
+def trial_list_count(capability: Capability) -> int:
+    """Returns how many pages the harness's list of trials takes."""
+    return math.ceil(len(_all_trials(capability)) / _ROWS_PER_PAGE)
+
+
+def harnesses_page(evidence: SiteEvidence) -> b.Page:
+    """Returns the list of every harness and model, and of the comparisons between them."""
+    lead = "Each harness, model and configuration is measured apart, task by task."
+    blocks: list[b.Block] = [b.Paragraph(lead, "lead")]
+    if evidence.capabilities:
+        unlike = "They may have run different tasks, so these counts rank nothing: see the "
+        blocks += [b.Paragraph([unlike, Link("suites", addresses.SUITES), "."], "small")]
+        blocks += [*cells.subject_notices(evidence.names), _harnesses_table(evidence)]
+    else:
+        blocks.append(b.Paragraph("None has a trial yet."))
+    blocks += tables.comparisons_section(evidence)
+    return b.Page(addresses.HARNESSES, "Harnesses", blocks, summary="Every harness and model.")
+
+
+def _headline(capability: Capability) -> str:
+    if not capability.subject.tests_tasks:
+        return capability.sentence
+    passed = sum(group.passed for group in capability.groups)
+    attempts = counted(len(capability.fair), "attempt")
+    tasks = counted(len(capability.groups), "task")
+    return f"{attempts} at {tasks}, of which the graders passed {passed:,}."
+
+
+def _verdict_card(evidence: SiteEvidence, capability: Capability, verdict: Verdict) -> b.Panel:
+    groups = sorted(capability.by_verdict[verdict], key=lambda group: -group.trials)
+    lines: list[Inline] = [
+        [cells.score_cell(evidence, group), " ", cells.task_link(group)]
+        for group in groups[:_TASKS_PER_CARD]
+    ]
+    if (more := len(groups) - _TASKS_PER_CARD) > 0:
+        page = evidence.harness_address(capability.subject)
+        lines.append(Link(f"and {more:,} more", f"{page}?only={verdict}#tasks"))
+    blocks: list[b.Block] = [b.Bullets(lines, style="rows")] if lines else []
+    if verdict == "unclear" and groups:
+        needed = counted(capability.trials_to_settle, "more trial")
+        blocks.append(b.Paragraph(f"At least {needed} could settle these.", "small"))
+    count = counted(len(groups), "task") if groups else "none"
+    for_product, for_tester = _CARD_TITLES[verdict]
+    title = for_tester if capability.subject.tests_tasks else for_product
+    return b.Panel(f"{title}: {count}", blocks, cells.VERDICT_TONES[verdict])
+
+
+def _brief_conditions(capability: Capability) -> Inline:
+    brief = ("Description", "Version", "Model", "Platform", "Sandbox", "Dates")
+    facts = [f"{name}: {text}" for name, text in capability.conditions if name in brief]
+    return [" · ".join(facts), " · ", Link("What the verdicts mean", addresses.METHOD)]
+
+
+def _rates(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+    rows: list[tables.TotalRow] = [
+        ([Link(t.suite, addresses.suite_address(t.suite)), Aside(f"{t.eval_type} tasks")], t, ())
+        for t in capability.totals
+    ]
+    yield b.Heading("Pass rate", "rate")
+    yield tables.interval_plot(evidence, "Suite", rows)
+    yield tables.HOW_TO_READ_PLOT
+    yield from tables.pass_at_k_charts(capability.totals, cells.leaderboard_name)
+
+
+def _by_cutoff(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+    """Yields the section that sets apart the tasks newer than the model's training data."""
     model = capability.subject.model
     dated = [group for group in capability.groups if fix_date(group)]
     if not model or not dated:
@@ -67,64 +170,67 @@ def by_cutoff(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Bloc
         "cannot be in it. The two sets are different tasks, so a gap between them does not by "
         "itself show that a fix was memorised."
     )
-    rows: list[tuple[Inline, Total, list[str]]] = [
-        ([label, Aside(part_name(total.suite, total.eval_type))], total_of(groups), [age])
-        for total in capability.totals
-        for age, label in _LABELS.items()
-        if any(map(fix_date, total.groups))
-        and (groups := [group for group in total.groups if age_of(group, cutoff) == age])
-    ]
-    yield interval_plot(evidence, "Date of the fix", rows)
+    rows: list[tables.TotalRow] = []
+    for total in capability.totals:
+        if not any(map(fix_date, total.groups)):
+            continue
+        for age, title in _AGE_TITLES.items():
+            if groups := [group for group in total.groups if age_of(group, cutoff) == age]:
+                label: Inline = [title, Aside(cells.leaderboard_name(total))]
+                rows.append((label, total_of(groups), [age]))
+    yield tables.interval_plot(evidence, "Date of the fix", rows)
     if newer := [group for group in dated if age_of(group, cutoff) == "after-cutoff"]:
-        links = b.Paragraph(joined(map(task_link, newer)))
+        links = b.Paragraph(joined(map(cells.task_link, newer)))
         yield b.Folded("The tasks after the cut-off", [links])
 
 
-# ~ The lower sections of a capability page.
-_MOST_CAUSES = 10
-
-
-def breakdowns(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+def _breakdowns(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
     if not any(capability.breakdowns.values()):
         return
     yield b.Heading("By language, category and tag", "kinds")
     yield b.Paragraph("A slice of few tasks says little about others: read its interval.", "small")
     for facet, slices in capability.breakdowns.items():
-        rows: list[Row] = [
-            ([part.name, Aside(_part(part.total))], part.total, [f"{facet}:{part.name}"])
-            for part in slices
+        rows: list[tables.TotalRow] = [
+            ([s.name, Aside(cells.leaderboard_name(s.total))], s.total, [f"{facet}:{s.name}"])
+            for s in slices
         ]
         if rows:
-            plot = interval_plot(evidence, facet.capitalize(), rows)
+            plot = tables.interval_plot(evidence, facet.capitalize(), rows)
             yield b.Folded(f"By {facet}", [plot], open=facet != "tag")
 
 
-def failing_checks(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
-    # An imported trial that names no test has only its verdict, which tells nothing more.
-    tallies = [
-        tally
-        for tally in capability.failing_checks
-        if not capability.subject.imported or _names_a_cause(tally.trials[0])
+def _failures(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+    # An imported trial that names no test has only its outcome, which tells nothing more.
+    failures = [
+        failure
+        for failure in capability.failing_checks
+        if not capability.subject.imported or _names_a_cause(failure.trials[0])
     ]
-    if not tallies:
+    if not failures:
         return
     yield b.Heading("What fails most", "failures")
     if "hidden_tests" in evidence.settings.withhold:
-        yield withheld_notice("the names of hidden tests")
+        yield cells.withheld_notice("the names of hidden tests")
         return
     rows = []
-    for tally in tallies[:_MOST_CAUSES]:
-        group = evidence.group_of[id(tally.trials[0])]
-        share = f"{len(tally.trials):,} of {group.trials:,}"
-        links = trial_links(tally.trials, 3)
-        rows.append([Code(tally.name[:300]), task_link(group), share, links])
+    for failure in failures[:_MOST_CAUSES]:
+        group = evidence.group_of(failure.trials[0])
+        assert group
+        share = f"{len(failure.trials):,} of {group.trials:,}"
+        links = cells.trial_links(failure.trials, 3)
+        rows.append([Code(failure.name[:300]), cells.task_link(group), share, links])
     columns = ["Test, check or ending", "Task", "Failed", "Trials"]
     yield b.Table("What fails most", columns, rows, ["Failed"])
-    if (more := len(tallies) - _MOST_CAUSES) > 0:
+    if (more := len(failures) - _MOST_CAUSES) > 0:
         yield b.Paragraph(f"{counted(more, 'other')} failed no more often than these.", "small")
 
 
-def reviews(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+def _names_a_cause(trial: StoredTrial) -> bool:
+    grading = trial.grading
+    return grading.ending != "finished" or any(check.failed_tests for check in grading.checks)
+
+
+def _reviews(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
     yield b.Heading("Reviews", "reviews")
     found = [trial.review for trial in capability.fair if trial.review]
     if not found:
@@ -141,11 +247,12 @@ def reviews(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]
     )
     page = addresses.trial_list_address(evidence.slugs[capability.subject])
     kinds = {"label": capability.labels, "also": capability.secondary_labels}
-    counts = {(kind, t.name): len(t.trials) for kind, tallies in kinds.items() for t in tallies}
+    counts = {(kind, each.name): len(each.trials) for kind in kinds for each in kinds[kind]}
 
     def cell(kind: str, label: str) -> Inline:
         count = counts.get((kind, label))
-        return Link(f"{count:,}", addresses.only(page, "fair", f"{kind}:{label}")) if count else "–"
+        trials = addresses.filtered(page, "fair", f"{kind}:{label}")
+        return Link(f"{count:,}", trials) if count else "–"
 
     meanings = {str(label): meaning for label, meaning in LABELS.items()}
     rows: list[list[Inline]] = [
@@ -156,118 +263,43 @@ def reviews(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]
     yield b.Table("Review labels", columns, rows, columns[1:])
 
 
-def edit_size(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+def _edit_size(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
     measured = {t: edit_measures(t.fair, evidence.references) for t in capability.totals if t.fair}
     yield b.Heading("Edit size", "edits")
     if not any(found["files"].values for found in measured.values()):
         yield b.Paragraph("Unknown: no diff was recorded.")
         return
-    rows = [
-        [_part(total), *(_median(evidence, total, found[name]) for name in EDIT_NAMES)]
-        for total, found in measured.items()
-    ]
+    rows = []
+    for total, found in measured.items():
+        medians = [_median_cell(evidence, total, found[name]) for name in EDIT_NAMES]
+        rows.append([cells.leaderboard_name(total), *medians])
     yield b.Table("Edit size", ["Suite", *EDIT_NAMES.values()], rows)
     yield b.Paragraph("Medians over fair trials.", "small")
 
 
-def _time_and_cost(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
-    yield b.Heading("Time and cost", "effort")
-    yield from effort(evidence, capability.totals, _part, "Suite")
-
-
-def conditions(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
-    yield b.Heading("Conditions", "conditions")
-    yield b.Facts(capability.conditions)
-
-
-def _part(total: Total) -> str:
-    return part_name(total.suite, total.eval_type)
-
-
-def _median(evidence: SiteEvidence, total: Total, measure: Measure) -> Inline:
+def _median_cell(evidence: SiteEvidence, total: Total, measure: Measure) -> Inline:
     if measure.median is None:
         return "unknown"
-    trials = total_trials_address(evidence, total, "fair")
+    trials = cells.total_trials_address(evidence, total, "fair")
     unknown = Aside(f"unknown for {counted(measure.unknown, 'trial')}") if measure.unknown else ""
     return [Link(f"{round(measure.median, 2):,g}", trials), unknown]
 
 
-def _names_a_cause(trial: StoredTrial) -> bool:
-    grading = trial.grading
-    return grading.ending != "finished" or any(check.failed_tests for check in grading.checks)
+def _tasks(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+    several_suites = len({group.suite for group in capability.groups}) > 1
+
+    def label(group: Group) -> Inline:
+        return [cells.task_link(group, titled=True), Aside(group.suite) if several_suites else ""]
+
+    every = addresses.trial_list_address(evidence.slugs[capability.subject])
+    yield b.Heading("Task by task", "tasks")
+    table = tables.groups_table(evidence, capability.groups, "Task", label)
+    yield replace(table, facets=[[group.verdict] for group in capability.groups])
+    yield b.Paragraph(Link(f"All {counted(len(_all_trials(capability)), 'trial')}", every))
 
 
-# ~ The capability page of one harness and model, its list of trials, and the list of harnesses.
-# A browser takes about a second to sort and filter this many rows.
-_ROWS_PER_PAGE = 2_500
-_TASKS_PER_CARD = 5
-_CARDS: dict[Verdict, tuple[str, str]] = {
-    "well": ("Did well", "Nearly always passed"),
-    "poorly": ("Did poorly", "Nearly always failed"),
-    "inconsistently": ("Inconsistent", "Passed and failed"),
-    "unclear": ("Still unclear", "Too few attempts"),
-}
-
-
-def harness_page(evidence: SiteEvidence, capability: Capability) -> b.Page:
-    subject = capability.subject
-    name = evidence.names[subject]
-    blocks = [
-        b.Paragraph(headline(capability), "lead"),
-        *subject_notices([subject]),
-        b.Panels([_card(evidence, capability, verdict) for verdict in VERDICTS]),
-        b.Paragraph(_conditions(capability), "small"),
-        *(block for section in SECTIONS for block in section(evidence, capability)),
-    ]
-    trail = joined([Link("Harnesses", addresses.HARNESSES), name], " › ")
-    caveats = ["Imported, not verified here."] * subject.imported
-    summary = " ".join([headline(capability), *caveats, *[TESTS_TASKS] * subject.tests_tasks])
-    return b.Page(evidence.harness_address(subject), name, blocks, trail, summary)
-
-
-def headline(capability: Capability) -> str:
-    if not capability.subject.tests_tasks:
-        return capability.sentence
-    passed = sum(group.passed for group in capability.groups)
-    tried = (
-        f"{counted(len(capability.fair), 'attempt')} at {counted(len(capability.groups), 'task')}"
-    )
-    return f"{tried}, of which the graders passed {passed:,}."
-
-
-def trial_list_count(capability: Capability) -> int:
-    return -(-len(_trials(capability)) // _ROWS_PER_PAGE)
-
-
-def trial_list_page(evidence: SiteEvidence, capability: Capability, number: int) -> b.Page:
-    subject, trials = capability.subject, _trials(capability)
-    name, slug = evidence.names[subject], evidence.slugs[subject]
-    blocks: list[b.Block] = [*subject_notices([subject])]
-    if (count := trial_list_count(capability)) > 1:
-        links = [
-            str(n) if n == number else Link(str(n), addresses.trial_list_address(slug, n))
-            for n in range(1, count + 1)
-        ]
-        split = f"{len(trials):,} trials are split over pages, and a filter sees one page: "
-        blocks.append(b.Paragraph([split, joined(links, " · ")], "pages"))
-    shown = trials[(number - 1) * _ROWS_PER_PAGE : number * _ROWS_PER_PAGE]
-    blocks += [b.Heading("By task", "trials"), trials_table(evidence, shown, by_task=True)]
-    steps = [Link("Harnesses", addresses.HARNESSES), Link(name, evidence.harness_address(subject))]
-    trail = joined([*steps, "Trials"], " › ")
-    return b.Page(addresses.trial_list_address(slug, number), f"Trials of {name}", blocks, trail)
-
-
-def harnesses_page(evidence: SiteEvidence) -> b.Page:
-    lead = "Each harness, model and configuration is measured apart, task by task."
-    blocks: list[b.Block] = [b.Paragraph(lead, "lead")]
-    if evidence.capabilities:
-        unlike = "They may have run different tasks, so these counts rank nothing: see the "
-        blocks += [b.Paragraph([unlike, Link("suites", addresses.SUITES), "."], "small")]
-        blocks += [*subject_notices(evidence.names), _harnesses_table(evidence)]
-    else:
-        blocks.append(b.Paragraph("None has a trial yet."))
-    blocks += comparison_links(evidence)
-    return b.Page(addresses.HARNESSES, "Harnesses", blocks, summary="Every harness and model.")
+def _all_trials(capability: Capability) -> Sequence[StoredTrial]:
+    return [trial for group in capability.groups for trial in trials_of(group)]
 
 
 def _harnesses_table(evidence: SiteEvidence) -> b.Table:
@@ -277,79 +309,13 @@ def _harnesses_table(evidence: SiteEvidence) -> b.Table:
         suites = ", ".join(sorted({group.suite for group in capability.groups}))
         counts = [len(capability.groups), *(len(capability.by_verdict[v]) for v in VERDICTS)]
         fair = len(capability.fair)
-        trials = addresses.only(addresses.trial_list_address(evidence.slugs[subject]), "fair")
+        trials = addresses.filtered(addresses.trial_list_address(evidence.slugs[subject]), "fair")
         rows.append(
             [
-                [subject_link(evidence, subject), Aside(suites)],
+                [cells.subject_link(evidence, subject), Aside(suites)],
                 *(Figure(f"{count:,}", count) for count in counts),
                 Figure(Link(f"{fair:,}", trials), fair),
             ]
         )
     columns = ["Harness", "Tasks", *(verdict.capitalize() for verdict in VERDICTS), "Fair trials"]
     return b.Table("Harnesses", columns, rows, columns[1:], "sortable")
-
-
-def _trials(capability: Capability) -> Sequence[StoredTrial]:
-    return [trial for group in capability.groups for trial in trials_of(group)]
-
-
-def _card(evidence: SiteEvidence, capability: Capability, verdict: Verdict) -> b.Panel:
-    groups = sorted(capability.by_verdict[verdict], key=lambda group: -group.trials)
-    lines: list[Inline] = [
-        [score(evidence, group), " ", task_link(group)] for group in groups[:_TASKS_PER_CARD]
-    ]
-    if (more := len(groups) - _TASKS_PER_CARD) > 0:
-        page = evidence.harness_address(capability.subject)
-        lines.append(Link(f"and {more:,} more", f"{page}?only={verdict}#tasks"))
-    blocks: list[b.Block] = [b.Bullets(lines, style="rows")] if lines else []
-    if verdict == "unclear" and groups:
-        needed = counted(capability.trials_to_settle, "more trial")
-        blocks.append(b.Paragraph(f"At least {needed} could settle these.", "small"))
-    count = counted(len(groups), "task") if groups else "none"
-    title = f"{_CARDS[verdict][capability.subject.tests_tasks]}: {count}"
-    return b.Panel(title, blocks, VERDICT_TONES[verdict])
-
-
-def _conditions(capability: Capability) -> Inline:
-    brief = ("Description", "Version", "Model", "Platform", "Sandbox", "Dates")
-    facts = [f"{name}: {text}" for name, text in capability.conditions if name in brief]
-    return [" · ".join(facts), " · ", Link("What the verdicts mean", addresses.METHOD)]
-
-
-def _rates(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
-    rows: list[Row] = [
-        ([Link(t.suite, addresses.suite_address(t.suite)), Aside(f"{t.eval_type} tasks")], t, ())
-        for t in capability.totals
-    ]
-    yield b.Heading("Pass rate", "rate")
-    yield interval_plot(evidence, "Suite", rows)
-    yield b.Paragraph(READING, "small")
-    yield from tries(capability.totals, lambda t: part_name(t.suite, t.eval_type))
-
-
-def _tasks(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
-    suites = len({group.suite for group in capability.groups}) > 1
-
-    def label(group: Group) -> Inline:
-        return [task_link(group, titled=True), Aside(group.suite) if suites else ""]
-
-    every = addresses.trial_list_address(evidence.slugs[capability.subject])
-    yield b.Heading("Task by task", "tasks")
-    yield replace(
-        groups_table(evidence, capability.groups, "Task", label),
-        facets=[[group.verdict] for group in capability.groups],
-    )
-    yield b.Paragraph(Link(f"All {counted(len(_trials(capability)), 'trial')}", every))
-
-
-SECTIONS = [
-    _rates,
-    by_cutoff,
-    breakdowns,
-    failing_checks,
-    reviews,
-    edit_size,
-    _time_and_cost,
-    _tasks,
-    conditions,
-]

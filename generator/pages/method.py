@@ -1,4 +1,4 @@
-"""What the gates found, for a preview, which keeps running where a build would stop."""
+"""The pages about the site itself: how to read it, its downloads, and a preview's problems."""
 
 import csv
 import io
@@ -19,11 +19,11 @@ from runner.records.errors import Problem
 from runner.records.text import counted
 from runner.records.trial import LOCAL
 
-# ~ How to read the site. Every lab publishes it, with or without a manual.
-TERMS = [
+FAIR = ("Fair", "An agent's trial that is neither excluded nor stale. Only these enter a rate.")
+_TERMS = [
     ("Harness", "The agent program, such as a CLI. Its model and its settings are told apart."),
     ("Trial", "One attempt at one task. It passes if every one of the task's checks does."),
-    ("Fair", "An agent's trial that is neither excluded nor stale. Only these enter a rate."),
+    FAIR,
     ("Excluded", "Not the agent's fault, such as a failed login, or left out by hand with a note."),
     ("Stale", "The task or its grader has changed since."),
     ("Imported", "Run and graded elsewhere. It never pools with trials that were run here."),
@@ -46,15 +46,109 @@ VERDICT_RULES = [
     ("inconsistently", "Neither, and the task both passed and failed."),
     ("unclear", "Too few trials to say. Three passes of three are still unclear."),
 ]
-_WITHHELD = {
+_WITHHELD_NAMES = {
     "hidden_tests": "hidden tests",
     "references": "reference patches",
     "diffs": "diffs",
     "transcripts": "transcripts",
 }
+FILES = {
+    addresses.DIGEST: "Conditions, verdicts, intervals, claims and limits, in about 20,000 tokens "
+    "at most. Give an assistant this first.",
+    addresses.LLMS: "An index of the pages' Markdown twins.",
+    addresses.SUMMARY_JSON: "Every group and total, as the summary command gives them.",
+    addresses.GROUPS_CSV: "A row for each task and harness.",
+    addresses.TOTALS_CSV: "A row for each suite, eval type and harness.",
+}
+_SHARED_COLUMNS = [
+    *("harness", "model", "configuration", "origin", "tests_tasks"),
+    *("trials", "passed", "accepted", "excluded", "stale", "pass_rate"),
+    *("pass_rate_if_excluded_failed", "interval_low", "interval_high"),
+]
+_GROUP_COLUMNS = [
+    *("suite", "eval_type", "task", *_SHARED_COLUMNS),
+    *("verdict", "trials_to_settle", *USAGE),
+]
+_TOTAL_COLUMNS = [
+    *("suite", "eval_type", "tasks", *_SHARED_COLUMNS),
+    *("interval_these_tasks_low", "interval_these_tasks_high"),
+    *("well", "poorly", "inconsistently", "unclear", *USAGE),
+]
+_MOST_PROBLEMS = 1_000
+
+
+def method_page(evidence: SiteEvidence) -> b.Page:
+    """Returns "How to read this site", which every lab publishes, with or without a manual."""
+    lead = (
+        "Every figure is worked out from stored trials, and links to them. The site is not built "
+        "if a trial's files differ from their hashes, if a task's grader is unproven, or if a "
+        "claim goes beyond its evidence."
+    )
+    blocks: list[b.Block] = [
+        b.Paragraph(lead, "lead"),
+        b.Heading("Words", "words"),
+        b.Facts(_TERMS),
+        b.Heading("Rates and intervals", "rates"),
+        b.Facts(RATES),
+        b.Heading("Verdicts", "verdicts"),
+        b.Facts(VERDICT_RULES),
+        b.Heading("Ranks", "ranks"),
+        b.Paragraph(LEADERBOARD_METHOD),
+        b.Heading("Claims and reviews", "claims"),
+        b.Paragraph(f"{CHECKED_NOTE} A review labels a trial, and never changes a rate."),
+        b.Heading("Limits", "limits"),
+        b.Bullets(limits(evidence)),
+    ]
+    summary = "What fair, excluded, stale, the intervals and the verdicts mean, and the limits."
+    words = " ".join(f"{name} {text}" for name, text in _TERMS + RATES + VERDICT_RULES)
+    return b.Page(addresses.METHOD, "How to read this site", blocks, "", summary, words)
+
+
+def data_page(evidence: SiteEvidence) -> b.Page:
+    """Returns the page that offers the digest, `llms.txt` and the summaries."""
+    files: list[Inline] = [
+        [Link(address, address), Aside(about)] for address, about in FILES.items()
+    ]
+    twins = "Every page also has a Markdown twin, linked at its foot."
+    blocks: list[b.Block] = [
+        b.Paragraph("The same evidence, for assistants, scripts and spreadsheets.", "lead"),
+        b.Bullets(files, style="rows"),
+        b.Paragraph(twins),
+    ]
+    if url := evidence.settings.files_url:
+        records, audit = Link("The lab's files", f"{url.rstrip('/')}/runs"), Code("evallab audit")
+        blocks.append(b.Paragraph([records, " hold every trial. To check them: ", audit]))
+    summary = "The evidence digest, llms.txt, and summaries to download as JSON and CSV."
+    return b.Page(addresses.DATA, "Data", blocks, summary=summary)
+
+
+def problems_page(findings: Findings) -> b.Page:
+    """Returns what the gates found, for a preview, which goes on where a build would stop."""
+    blocks: list[b.Block] = []
+    if findings.problems:
+        lead = "Until these are mended the site cannot be built, and its figures may be wrong."
+        blocks += [b.Paragraph(lead, "lead"), _problem_list(findings.problems)]
+    else:
+        blocks.append(b.Paragraph("Every gate passes.", "lead"))
+    if findings.warnings:
+        blocks += [b.Heading("Warnings", "warnings"), _problem_list(findings.warnings)]
+    return b.Page(addresses.PROBLEMS, "Problems", blocks)
+
+
+def banner(findings: Findings, evidence: SiteEvidence) -> list[b.Block]:
+    """Returns the notices for the top of every page of a preview. A build has none."""
+    notices: list[b.Block] = []
+    if findings.problems:
+        title = f"{counted(len(findings.problems), 'problem')} would stop a build."
+        notices.append(b.Notice(title, Link("See what to mend", addresses.PROBLEMS), "bad"))
+    if evidence.preview and not all(map(evidence.is_published, evidence.trials)):
+        text = "Its figures include trials that a build leaves out, such as those of private tasks."
+        notices.append(b.Notice("A preview.", text, "plain"))
+    return notices
 
 
 def limits(evidence: SiteEvidence) -> list[str]:
+    """Returns a sentence for each thing that this lab's results cannot show."""
     found = [
         "The tasks are no random sample of anyone's work. A result holds for the versions, "
         "settings and dates that it names.",
@@ -70,59 +164,13 @@ def limits(evidence: SiteEvidence) -> list[str]:
         found.append(f"Fair trials that are flagged for review: {flagged:,} of {len(fair):,}.")
     if imported := sum(result.origin != LOCAL for result in fair):
         found.append(f"Fair trials imported, not verified here: {imported:,} of {len(fair):,}.")
-    if withheld := [_WITHHELD[name] for name in evidence.settings.withhold]:
+    if withheld := [_WITHHELD_NAMES[name] for name in evidence.settings.withhold]:
         found.append(f"This lab does not publish its {', '.join(withheld)}.")
     return found
 
 
-def method_page(evidence: SiteEvidence) -> b.Page:
-    lead = (
-        "Every figure is worked out from stored trials, and links to them. The site is not built "
-        "if a trial's files differ from their hashes, if a task's grader is unproven, or if a "
-        "claim goes beyond its evidence."
-    )
-    blocks: list[b.Block] = [
-        b.Paragraph(lead, "lead"),
-        b.Heading("Words", "words"),
-        b.Facts(TERMS),
-        b.Heading("Rates and intervals", "rates"),
-        b.Facts(RATES),
-        b.Heading("Verdicts", "verdicts"),
-        b.Facts(VERDICT_RULES),
-        b.Heading("Ranks", "ranks"),
-        b.Paragraph(LEADERBOARD_METHOD),
-        b.Heading("Claims and reviews", "claims"),
-        b.Paragraph(f"{CHECKED_NOTE} A review labels a trial, and never changes a rate."),
-        b.Heading("Limits", "limits"),
-        b.Bullets(limits(evidence)),
-    ]
-    summary = "What fair, excluded, stale, the intervals and the verdicts mean, and the limits."
-    words = " ".join(f"{name} {text}" for name, text in TERMS + RATES + VERDICT_RULES)
-    return b.Page(addresses.METHOD, "How to read this site", blocks, "", summary, words)
-
-
-# ~ The summaries as JSON and CSV, and the page that offers them.
-FILES = {
-    addresses.DIGEST: "Conditions, verdicts, intervals, claims and limits, in about 20,000 tokens "
-    "at most. Give an assistant this first.",
-    addresses.LLMS: "An index of the pages' Markdown twins.",
-    addresses.SUMMARY_JSON: "Every group and total, as the summary command gives them.",
-    addresses.GROUPS_CSV: "A row for each task and harness.",
-    addresses.TOTALS_CSV: "A row for each suite, eval type and harness.",
-}
-_WHO = ["harness", "model", "configuration", "origin", "tests_tasks"]
-_COUNTS = ["trials", "passed", "accepted", "excluded", "stale", "pass_rate"]
-_RATES = ["pass_rate_if_excluded_failed", "interval_low", "interval_high"]
-_SHARED = [*_WHO, *_COUNTS, *_RATES]
-_GROUP_COLUMNS = ["suite", "eval_type", "task", *_SHARED, "verdict", "trials_to_settle", *USAGE]
-_TOTAL_COLUMNS = [
-    *("suite", "eval_type", "tasks", *_SHARED),
-    *("interval_these_tasks_low", "interval_these_tasks_high"),
-    *("well", "poorly", "inconsistently", "unclear", *USAGE),
-]
-
-
 def summary_files(evidence: SiteEvidence) -> dict[str, str]:
+    """Returns the text of the JSON and CSV downloads, by their address."""
     document = summary_document(evidence.groups, evidence.sequences)
     return {
         addresses.SUMMARY_JSON: json.dumps(document) + "\n",
@@ -131,35 +179,15 @@ def summary_files(evidence: SiteEvidence) -> dict[str, str]:
     }
 
 
-def data_page(evidence: SiteEvidence) -> b.Page:
-    files: list[Inline] = [
-        [Link(address, address), Aside(about)] for address, about in FILES.items()
-    ]
-    twins = "Every page also has a Markdown twin, linked at its foot."
-    blocks: list[b.Block] = [
-        b.Paragraph("The same evidence, for assistants, scripts and spreadsheets.", "lead"),
-        b.Bullets(files, style="rows"),
-        b.Paragraph(twins),
-    ]
-    if url := evidence.settings.files_url:
-        records: Inline = [
-            Link("The lab's files", f"{url.rstrip('/')}/runs"),
-            " hold every trial. ",
-        ]
-        blocks.append(b.Paragraph([records, "To check them: ", Code("evallab audit")]))
-    summary = "The evidence digest, llms.txt, and summaries to download as JSON and CSV."
-    return b.Page(addresses.DATA, "Data", blocks, summary=summary)
-
-
 def _csv(columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, extrasaction="ignore")
     writer.writeheader()
-    writer.writerows(dict(_cells(row)) for row in rows)
+    writer.writerows(dict(_csv_cells(row)) for row in rows)
     return text.getvalue()
 
 
-def _cells(row: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+def _csv_cells(row: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
     for name, value in row.items():
         if name in ("usage", "verdicts"):
             yield from value.items()
@@ -172,43 +200,11 @@ def _cells(row: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
             yield name, value
 
 
-# ~ What the gates found, for a preview, which keeps running where a build would stop.
-_MOST_LISTED = 1_000
-
-
-def problems_page(findings: Findings) -> b.Page:
-    blocks: list[b.Block] = []
-    if findings.problems:
-        lead = "Until these are mended the site cannot be built, and its figures may be wrong."
-        blocks += [b.Paragraph(lead, "lead"), _listed(findings.problems)]
-    else:
-        blocks.append(b.Paragraph("Every gate passes.", "lead"))
-    if findings.warnings:
-        blocks += [b.Heading("Warnings", "warnings"), _listed(findings.warnings)]
-    return b.Page(addresses.PROBLEMS, "Problems", blocks)
-
-
-def banner(findings: Findings, evidence: SiteEvidence) -> list[b.Block]:
-    """For the top of every page. A build has none."""
-    notices: list[b.Block] = []
-    if findings.problems:
-        title = f"{counted(len(findings.problems), 'problem')} would stop a build."
-        notices.append(b.Notice(title, Link("See what to mend", addresses.PROBLEMS), "bad"))
-    if evidence.preview and not all(map(evidence.is_published, evidence.trials)):
-        text = "Its figures include trials that a build leaves out, such as those of private tasks."
-        notices.append(b.Notice("A preview.", text, "plain"))
-    return notices
-
-
-def _listed(problems: Sequence[Problem]) -> b.Bullets:
-    items: list[Inline] = [
-        [
-            Code(f"{p.file}:{p.line}" if p.line else p.file),
-            f" {p.message}",
-            (p.fix and Aside(p.fix)) or "",
-        ]
-        for p in problems[:_MOST_LISTED]
-    ]
-    if (more := len(problems) - _MOST_LISTED) > 0:
+def _problem_list(problems: Sequence[Problem]) -> b.Bullets:
+    items: list[Inline] = []
+    for problem in problems[:_MOST_PROBLEMS]:
+        place = Code(f"{problem.file}:{problem.line}" if problem.line else problem.file)
+        items.append([place, f" {problem.message}", Aside(problem.fix) if problem.fix else ""])
+    if (more := len(problems) - _MOST_PROBLEMS) > 0:
         items.append([f"{more:,} more: ", Code("evallab audit")])
     return b.Bullets(items, style="rows")

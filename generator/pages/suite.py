@@ -1,14 +1,8 @@
-"""A suite's page, with its leaderboards, and the list of suites."""
+"""A suite's page, with its leaderboards and its tasks by difficulty, and the list of suites."""
 
 from collections.abc import Iterator, Sequence
-from textwrap import shorten
 
-from generator.analysis.comparisons import (
-    LEADERBOARD_METHOD,
-    Leaderboard,
-    LeaderboardEntry,
-    RankedEntries,
-)
+from generator.analysis.comparisons import LEADERBOARD_METHOD, Leaderboard, RankedEntries
 from generator.analysis.ladder import (
     LADDER_METHOD,
     MARK_ADVICE,
@@ -17,145 +11,120 @@ from generator.analysis.ladder import (
     TaskDifficulty,
     ladder,
 )
-from generator.analysis.summaries import Total
+from generator.analysis.sequences import gains_of
+from generator.analysis.summaries import Group
 from generator.analysis.wording import listed, percent, span
-from generator.pages import addresses
-from generator.pages.cells import (
-    IMPORTED,
-    preview_notice,
-    subject_link,
-    subject_notices,
-    task_link,
-    verdict_counts,
-)
-from generator.pages.evidence import ShownSuite, SiteEvidence, group_address
-from generator.pages.sequence import on_suite_page
-from generator.pages.tables import (
-    MOST_SERIES,
-    READING,
-    bundles_table,
-    effort,
-    interval_plot,
-    task_grid,
-    tries,
-)
+from generator.pages import addresses, cells, tables
+from generator.pages.evidence import ShownSuite, SiteEvidence, group_address, totals_in
 from generator.render import blocks as b
-from generator.render.blocks import (
-    Aside,
-    Badge,
-    Estimate,
-    Figure,
-    Inline,
-    IntervalPlot,
-    Link,
-    Strong,
-    Tone,
-    joined,
-)
+from generator.render.blocks import Aside, Badge, Inline, Link, Strong
 from runner.records.text import counted
 
-# ~ The section of a suite's page that orders its tasks by observed difficulty.
-_TONES: dict[Mark, Tone] = {
+_MOST_COLUMNS_BESIDE_TITLES = 3
+_MOST_UNFOLDED_TASKS = 30
+_MARK_TONES: dict[Mark, b.Tone] = {
     "everyone_passes": "plain",
     "no_one_passes": "info",
     "stronger_fail_more": "mixed",
 }
-_MOST_UNFOLDED = 30
 
 
-def difficulty(suite: ShownSuite) -> Iterator[b.Block]:
-    rungs = ladder(suite.groups)
-    if len(rungs) < 2:
+def suite_page(evidence: SiteEvidence, suite: ShownSuite) -> b.Page:
+    """Returns the page that says how the harnesses did on one suite."""
+    as_sequence = list(_as_sequence(evidence, suite.name))
+    blocks = [*_introduction(suite), *as_sequence]
+    if suite.bundles and not suite.groups and not as_sequence:
+        blocks.append(b.Paragraph("No agent has tried these tasks yet. To begin:"))
+        blocks.append(b.Verbatim(f"evallab run {suite.name} --harness codex --trials 5", "command"))
+    for board in suite.leaderboards:
+        blocks += _leaderboard(evidence, suite, board)
+    if suite.groups:
+        blocks += [*_task_grid(evidence, suite.groups), *_difficulty(suite)]
+    if suite.bundles:
+        blocks += [b.Heading("Tasks", "tasks"), tables.bundles_table(evidence, suite.bundles)]
+    address = addresses.suite_address(suite.name)
+    summary = f"Suite {suite.name}: {_size_text(suite)}."
+    steps = cells.trail(Link("Suites", addresses.SUITES), suite.name)
+    return b.Page(address, suite.title, blocks, steps, summary, keywords=suite.description)
+
+
+def suites_page(evidence: SiteEvidence) -> b.Page:
+    """Returns the list of every suite."""
+    lead = "A suite is a named set of tasks. Rates are never pooled across suites or eval types."
+    blocks: list[b.Block] = [b.Paragraph(lead, "lead")]
+    if evidence.suites:
+        blocks += tables.suites_table(evidence)
+    else:
+        blocks.append(b.Paragraph("There is none yet."))
+    return b.Page(addresses.SUITES, "Suites", blocks, summary="Every suite of tasks.")
+
+
+def _introduction(suite: ShownSuite) -> Iterator[b.Block]:
+    if suite.private:
+        yield cells.preview_notice("private")
+    for number, text in enumerate(filter(None, suite.description.strip().split("\n\n"))):
+        yield b.Paragraph(text, "" if number else "lead")
+    if not suite.description:
+        yield b.Paragraph(f"{_size_text(suite)}.", "lead")
+    yield from cells.subject_notices(group.subject for group in suite.groups)
+
+
+def _size_text(suite: ShownSuite) -> str:
+    fair = sum(group.trials for group in suite.groups)
+    return f"{counted(suite.task_count, 'task')} and {counted(fair, 'fair trial')}"
+
+
+def _as_sequence(evidence: SiteEvidence, suite: str) -> Iterator[b.Block]:
+    groups = [group for group in evidence.sequences if group.suite == suite]
+    if not groups and suite not in evidence.sequence_keys:
         return
-    yield b.Heading("Difficulty ladder", "ladder")
-    yield b.Paragraph(LADDER_METHOD, "small")
-    columns = ["Task", "Passed", "95% interval", "Left out"]
-    plot = IntervalPlot("Tasks by observed difficulty", columns, [*map(_estimate, rungs)])
-    yield plot if len(rungs) <= _MOST_UNFOLDED else b.Folded(f"All {len(rungs):,} tasks", [plot])
-    legend: list[Inline] = [
-        [_badge(mark), f" {counted(count, 'task')}. {advice}"]
-        for mark, advice in MARK_ADVICE.items()
-        if (count := sum(rung.mark == mark for rung in rungs))
-    ]
-    if legend:
-        yield b.Bullets(legend, style="notes")
+    yield b.Heading("As a sequence", "sequence")
+    yield from tables.gain_sentences(gains_of(groups))
+    if groups:
+        yield from cells.subject_notices(group.subject for group in groups)
+        yield tables.sequence_table(groups)
+    what = "The curves, and each step's rounds" if groups else "Its order and its conventions"
+    yield b.Paragraph(Link(what, addresses.sequence_address(suite)))
 
 
-def _estimate(rung: TaskDifficulty) -> Estimate:
-    passed, trials = rung.total
-    fair = addresses.only(group_address(rung.groups[0]), "fair")
-    basis = Aside(Link(f"{passed:,} of {counted(trials, 'trial')}", fair))
-    label: Inline = [
-        task_link(rung.groups[0]),
-        [" ", _badge(rung.mark)] if rung.mark else "",
-        Aside(rung.inversion.sentence) if rung.inversion else "",
-    ]
-    cells: list[Inline] = [
-        [Strong(percent(rung.pass_rate)), basis],
-        [span(rung.interval), Aside(f"for {rung.tried_by}")],
-        rung.left_out or "none",
-    ]
-    return Estimate(label, rung.pass_rate, rung.interval, None, cells)
-
-
-def _badge(mark: Mark) -> Badge:
-    return Badge(MARK_WORDS[mark], _TONES[mark])
-
-
-# ~ A leaderboard as a page shows it: an order, and what the trials cannot tell apart.
-def totals_in(board: Leaderboard) -> list[Total]:
-    ranked = [entry.total for ranking in board.rankings for entry in ranking.entries]
-    return ranked + [unranked.total for unranked in board.unranked]
-
-
-def standings(
-    evidence: SiteEvidence, board: Leaderboard, facets: Sequence[str] = ()
+def _leaderboard(
+    evidence: SiteEvidence, suite: ShownSuite, board: Leaderboard
 ) -> Iterator[b.Block]:
-    """Without those whose trials only test the tasks."""
-    for ranking in board.rankings:
-        yield b.Paragraph(ranking_sentence(evidence, ranking))
-        rows = [(_ranked(evidence, entry), entry.total, facets) for entry in ranking.entries]
-        yield interval_plot(evidence, "Harness", rows)
-    others = [unranked for unranked in board.unranked if not unranked.total.subject.tests_tasks]
-    if others:
-        if len(others) > 1 or board.rankings:
-            reasons = "; or ".join(sorted({unranked.why for unranked in others}))
-            yield b.Paragraph([Strong("Not ranked,"), f" and in order of name: {reasons}."])
-        totals = sorted((unranked.total for unranked in others), key=lambda t: t.subject.order)
-        yield unranked_plot(evidence, totals, facets)
-
-
-def unranked_plot(
-    evidence: SiteEvidence, totals: Sequence[Total], facets: Sequence[str] = ()
-) -> b.Block:
-    return interval_plot(evidence, "Harness", [(_label(evidence, t), t, facets) for t in totals])
-
-
-def ranking_sentence(evidence: SiteEvidence, ranking: RankedEntries) -> str:
-    first, count = ranking.entries[0], len(ranking.entries)
-    name = evidence.names[first.total.subject]
-    ran = (
-        f"{'Both' if count == 2 else f'All {count}'} ran the same {counted(ranking.tasks, 'task')}."
-    )
-    if all(len(entry.tied_with) == count - 1 for entry in ranking.entries):
-        return f"{ran} The trials give no ground to rank them on tasks like these."
-    if not first.tied_with:
-        return (
-            f"{ran} {name} passed most often, and its lead is likely to hold on tasks like these."
+    own = board.suite == suite.name
+    facets = [] if own else [f"in:{suite.name}"]
+    title = f"{board.eval_type.capitalize()} tasks{'' if own else f' from {board.suite}'}"
+    yield b.Heading(title, board.eval_type if own else f"{board.suite}-{board.eval_type}")
+    yield from tables.leaderboard_blocks(evidence, board, facets)
+    totals = totals_in(board)
+    if testers := [total for total in totals if total.subject.tests_tasks]:
+        yield tables.unranked_plot(evidence, testers, facets)
+    yield tables.HOW_TO_READ_PLOT
+    if board.rankings:
+        tied = [_ties_table(evidence, ranking) for ranking in board.rankings]
+        method = b.Paragraph(LEADERBOARD_METHOD, "small")
+        yield b.Folded("Which cannot be told apart", [*tied, method])
+    products = [total for total in totals if total.fair and not total.subject.tests_tasks]
+    if len({frozenset(g.place for g in total.groups if g.fair) for total in products}) > 1:
+        text = "They did not all run the same tasks, so the charts below rank nothing."
+        yield b.Notice("Not like for like.", text, "mixed")
+    if len(products) > tables.MOST_SERIES:
+        yield b.Paragraph(f"A chart shows at most {tables.MOST_SERIES} of them.", "small")
+    curves = list(tables.pass_at_k_charts(products, lambda total: evidence.names[total.subject]))
+    if curves:
+        yield b.Heading("With several tries", level=3)
+        yield from curves
+    if products:
+        yield b.Heading("Time and cost", level=3)
+        yield from tables.effort_blocks(
+            evidence, products, lambda t: cells.subject_link(evidence, t.subject), "Harness"
         )
-    tied = listed(evidence.names[subject] for subject in first.tied_with)
-    return f"{ran} {name} has the highest rate, but cannot be told from {tied} on tasks like these."
 
 
-def rank_text(entry: LeaderboardEntry) -> str:
-    return "–".join(dict.fromkeys([str(entry.best_rank), str(entry.worst_rank)]))
-
-
-def ties(evidence: SiteEvidence, ranking: RankedEntries) -> b.Table:
+def _ties_table(evidence: SiteEvidence, ranking: RankedEntries) -> b.Table:
     rows = [
         [
-            subject_link(evidence, entry.total.subject),
-            rank_text(entry),
+            cells.subject_link(evidence, entry.total.subject),
+            cells.rank_text(entry),
             listed((evidence.names[subject] for subject in entry.tied_with), 12) or "none",
             listed((evidence.names[s] for s in entry.tied_on_these_tasks), 12) or "none",
         ]
@@ -165,110 +134,63 @@ def ties(evidence: SiteEvidence, ranking: RankedEntries) -> b.Table:
     return b.Table("Which cannot be told apart", columns, rows)
 
 
-def _ranked(evidence: SiteEvidence, entry: LeaderboardEntry) -> Inline:
-    return [Badge(f"rank {rank_text(entry)}"), " ", _label(evidence, entry.total)]
-
-
-def _label(evidence: SiteEvidence, total: Total) -> Inline:
-    verdicts = verdict_counts(total)
-    return [subject_link(evidence, total.subject), Aside(verdicts) if verdicts else ""]
-
-
-# ~ A suite's page, with its leaderboards, and the list of suites.
-def suite_page(evidence: SiteEvidence, suite: ShownSuite) -> b.Page:
-    return b.Page(
-        addresses.suite_address(suite.name),
-        suite.title,
-        list(_suite(evidence, suite)),
-        joined([Link("Suites", addresses.SUITES), suite.name], " › "),
-        summary=f"Suite {suite.name}: {_size(suite)}.",
-        keywords=suite.description,
-    )
-
-
-def suites_page(evidence: SiteEvidence) -> b.Page:
-    lead = "A suite is a named set of tasks. Rates are never pooled across suites or eval types."
-    blocks: list[b.Block] = [b.Paragraph(lead, "lead")]
-    blocks += suites_table(evidence) if evidence.suites else [b.Paragraph("There is none yet.")]
-    return b.Page(addresses.SUITES, "Suites", blocks, summary="Every suite of tasks.")
-
-
-def suites_table(evidence: SiteEvidence) -> Iterator[b.Block]:
+def _task_grid(evidence: SiteEvidence, groups: Sequence[Group]) -> Iterator[b.Block]:
+    subjects = sorted({group.subject for group in groups}, key=lambda subject: subject.order)
+    grid = {(group.place, group.subject): group for group in groups}
+    tasks = {group.place: group for group in sorted(groups, key=lambda group: group.task)}
+    titled = len(subjects) <= _MOST_COLUMNS_BESIDE_TITLES
     rows = []
-    for suite in sorted(evidence.suites.values(), key=lambda suite: -suite.task_count):
-        subjects = {group.subject for group in suite.groups}
-        about = suite.description.strip().partition("\n\n")[0]
-        name: Inline = [
-            Link(suite.title, addresses.suite_address(suite.name)),
-            [" ", IMPORTED] if any(subject.imported for subject in subjects) else "",
-            " (private)" if suite.private else "",
-            Aside(shorten(about, 400, placeholder=" …")) if about else "",
-        ]
-        counts = (suite.task_count, len(subjects), sum(group.trials for group in suite.groups))
-        rows.append([name, *(Figure(f"{count:,}", count) for count in counts)])
-    columns = ["Suite", "Tasks", "Harnesses", "Fair trials"]
-    yield b.Table("Suites", columns, rows, columns[1:], "sortable")
-    notes = ["Imported results were not verified here."] * any(s.imported for s in evidence.names)
-    if any(subject.tests_tasks for subject in evidence.names):
-        notes.append("The counts include attempts that only test the tasks.")
-    if notes:
-        yield b.Paragraph(" ".join(notes), "small")
+    for place, group in tasks.items():
+        results = [_grid_cell(evidence, grid.get((place, subject))) for subject in subjects]
+        rows.append([cells.task_link(group, titled), *results])
+    columns = ["Task", *(cells.subject_link(evidence, subject) for subject in subjects)]
+    key = "Passes among fair trials. Green is well, red poorly, amber inconsistently, grey unclear."
+    yield b.Heading("Task by task", "grid")
+    yield b.Paragraph(f"{key} A cell leads to its trials and its interval.", "small")
+    yield b.Table("Each task by each harness", columns, rows, style="grid")
 
 
-def _size(suite: ShownSuite) -> str:
-    fair = sum(group.trials for group in suite.groups)
-    return f"{counted(suite.task_count, 'task')} and {counted(fair, 'fair trial')}"
+def _grid_cell(evidence: SiteEvidence, group: Group | None) -> Inline:
+    if group is None:
+        return "–"
+    left_out = len(group.excluded) + len(group.stale)
+    return [cells.score_cell(evidence, group), Aside(f"{left_out:,} left out") if left_out else ""]
 
 
-def _suite(evidence: SiteEvidence, suite: ShownSuite) -> Iterator[b.Block]:
-    if suite.private:
-        yield preview_notice("private")
-    for number, text in enumerate(filter(None, suite.description.strip().split("\n\n"))):
-        yield b.Paragraph(text, "" if number else "lead")
-    if not suite.description:
-        yield b.Paragraph(f"{_size(suite)}.", "lead")
-    yield from subject_notices(group.subject for group in suite.groups)
-    yield from (as_sequence := list(on_suite_page(evidence, suite.name)))
-    if not suite.groups and suite.bundles and not as_sequence:
-        yield b.Paragraph("No agent has tried these tasks yet. To begin:")
-        yield b.Verbatim(f"evallab run {suite.name} --harness codex --trials 5", "command")
-    for board in suite.leaderboards:
-        yield from _results(evidence, suite, board)
-    if suite.groups:
-        yield b.Heading("Task by task", "grid")
-        yield from task_grid(evidence, suite.groups)
-        yield from difficulty(suite)
-    if suite.bundles:
-        yield b.Heading("Tasks", "tasks")
-        yield bundles_table(evidence, suite.bundles)
+def _difficulty(suite: ShownSuite) -> Iterator[b.Block]:
+    tasks = ladder(suite.groups)
+    if len(tasks) < 2:
+        return
+    yield b.Heading("Difficulty ladder", "ladder")
+    yield b.Paragraph(LADDER_METHOD, "small")
+    columns = ["Task", "Passed", "95% interval", "Left out"]
+    plot = b.IntervalPlot("Tasks by observed difficulty", columns, [*map(_difficulty_row, tasks)])
+    is_long = len(tasks) > _MOST_UNFOLDED_TASKS
+    yield b.Folded(f"All {len(tasks):,} tasks", [plot]) if is_long else plot
+    legend: list[Inline] = []
+    for mark, advice in MARK_ADVICE.items():
+        if count := sum(task.mark == mark for task in tasks):
+            legend.append([_mark_badge(mark), f" {counted(count, 'task')}. {advice}"])
+    if legend:
+        yield b.Bullets(legend, style="notes")
 
 
-def _results(evidence: SiteEvidence, suite: ShownSuite, board: Leaderboard) -> Iterator[b.Block]:
-    own = board.suite == suite.name
-    facets = [] if own else [f"in:{suite.name}"]
-    title = f"{board.eval_type.capitalize()} tasks{'' if own else f' from {board.suite}'}"
-    yield b.Heading(title, board.eval_type if own else f"{board.suite}-{board.eval_type}")
-    yield from standings(evidence, board, facets)
-    totals = totals_in(board)
-    if testers := [total for total in totals if total.subject.tests_tasks]:
-        yield unranked_plot(evidence, testers, facets)
-    yield b.Paragraph(READING, "small")
-    if board.rankings:
-        tables = [ties(evidence, ranking) for ranking in board.rankings]
-        yield b.Folded(
-            "Which cannot be told apart", [*tables, b.Paragraph(LEADERBOARD_METHOD, "small")]
-        )
-    products = [total for total in totals if total.fair and not total.subject.tests_tasks]
-    if len({frozenset(g.place for g in total.groups if g.fair) for total in products}) > 1:
-        text = "They did not all run the same tasks, so the charts below rank nothing."
-        yield b.Notice("Not like for like.", text, "mixed")
-    if len(products) > MOST_SERIES:
-        yield b.Paragraph(f"A chart shows at most {MOST_SERIES} of them.", "small")
-    if curves := list(tries(products, lambda total: evidence.names[total.subject])):
-        yield b.Heading("With several tries", level=3)
-        yield from curves
-    if products:
-        yield b.Heading("Time and cost", level=3)
-        yield from effort(
-            evidence, products, lambda t: subject_link(evidence, t.subject), "Harness"
-        )
+def _difficulty_row(task: TaskDifficulty) -> b.IntervalRow:
+    passed, trials = task.total
+    fair = addresses.filtered(group_address(task.groups[0]), "fair")
+    basis = Aside(Link(f"{passed:,} of {counted(trials, 'trial')}", fair))
+    label: Inline = [
+        cells.task_link(task.groups[0]),
+        [" ", _mark_badge(task.mark)] if task.mark else "",
+        Aside(task.inversion.sentence) if task.inversion else "",
+    ]
+    figures: list[Inline] = [
+        [Strong(percent(task.pass_rate)), basis],
+        [span(task.interval), Aside(f"for {task.tried_by}")],
+        task.left_out or "none",
+    ]
+    return b.IntervalRow(label, task.pass_rate, task.interval, None, figures)
+
+
+def _mark_badge(mark: Mark) -> Badge:
+    return Badge(MARK_WORDS[mark], _MARK_TONES[mark])

@@ -1,11 +1,16 @@
-"""The pictures. Each gives its figures in a table too."""
+"""The tables, plots and charts that several pages share. A chart's figures are in a table too."""
 
+import textwrap
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
 from generator.analysis.capabilities import age_facets
+from generator.analysis.comparisons import Leaderboard
+from generator.analysis.sequences import METRICS, Gain, SequenceGroup
 from generator.analysis.summaries import (
     EFFORT_NAMES,
     Group,
+    Measure,
     Total,
     all_tokens,
     cost_note,
@@ -13,136 +18,160 @@ from generator.analysis.summaries import (
     efforts,
 )
 from generator.analysis.wording import percent, span
-from generator.pages import addresses
-from generator.pages.cells import (
-    IMPORTED,
-    accepted_cell,
-    actor_of,
-    group_trials_address,
-    interval_cell,
-    left_out_cell,
-    outcome_badge,
-    preview_mark,
-    rate_cell,
-    score,
-    short_id,
-    subject_link,
-    task_link,
-    total_trials_address,
-    verdict_cell,
-)
+from generator.pages import addresses, cells
 from generator.pages.evidence import SiteEvidence, shown_cause
 from generator.render import blocks as b
-from generator.render import blocks as charts
-from generator.render.blocks import Aside, Badge, Figure, Inline, Link, Table, joined
+from generator.render.blocks import Aside, Badge, Figure, Inline, Link, Strong, joined
 from runner.records.bundles import Bundle
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 from runner.records.trial import LOCAL
 
-# ~ The tables of groups, of tasks and of trials that several pages share.
-_MEASURES = ("Lines", "Time", "Tokens", "Cost")
+MOST_SERIES = 12
+_MOST_K = 20
+_MEASURE_COLUMNS = ("Lines", "Time", "Tokens", "Cost")
+HOW_TO_READ_PLOT = b.Paragraph(
+    "The dot is the mean of the tasks' pass rates. The thin line is its 95% interval for tasks "
+    "like these; the thick one is for these very tasks.",
+    "small",
+)
+
+TotalRow = tuple[Inline, Total, Sequence[str]]
+"""A label, a total, and the facets that pick its trials from others of its suite."""
 
 
-def without_empty_columns(table: Table, blank: Collection[Inline] = ("",)) -> Table:
+def without_empty_columns(table: b.Table, blank: Collection[Inline] = ("",)) -> b.Table:
+    """Returns the table without the columns in which every cell is one of `blank`."""
     kept = [
         at
         for at in range(len(table.columns))
         if not table.rows or any(row[at] not in blank for row in table.rows)
     ]
     rows = [[row[at] for at in kept] for row in table.rows]
-    columns = [table.columns[at] for at in kept]
-    return Table(table.caption, columns, rows, table.figures, table.style, table.facets)
+    return replace(table, columns=[table.columns[at] for at in kept], rows=rows)
+
+
+def suites_table(evidence: SiteEvidence) -> Iterator[b.Block]:
+    """Yields a table of every suite, the largest first, and its caveats."""
+    rows = []
+    for suite in sorted(evidence.suites.values(), key=lambda suite: -suite.task_count):
+        subjects = {group.subject for group in suite.groups}
+        about = suite.description.strip().partition("\n\n")[0]
+        name: Inline = [
+            Link(suite.title, addresses.suite_address(suite.name)),
+            [" ", cells.IMPORTED] if any(subject.imported for subject in subjects) else "",
+            " (private)" if suite.private else "",
+            Aside(textwrap.shorten(about, 400, placeholder=" …")) if about else "",
+        ]
+        counts = (suite.task_count, len(subjects), sum(group.trials for group in suite.groups))
+        rows.append([name, *(Figure(f"{count:,}", count) for count in counts)])
+    columns = ["Suite", "Tasks", "Harnesses", "Fair trials"]
+    yield b.Table("Suites", columns, rows, columns[1:], "sortable")
+    notes = []
+    if any(subject.imported for subject in evidence.names):
+        notes.append("Imported results were not verified here.")
+    if any(subject.tests_tasks for subject in evidence.names):
+        notes.append("The counts include attempts that only test the tasks.")
+    if notes:
+        yield b.Paragraph(" ".join(notes), "small")
+
+
+def bundles_table(evidence: SiteEvidence, bundles: Sequence[Bundle]) -> b.Table:
+    """Returns a table of the tasks, each with its number of fair trials."""
+    rows: list[list[Inline]] = []
+    for bundle in bundles:
+        task, address = bundle.task, addresses.task_address(bundle.id)
+        groups = set(map(evidence.group_of, evidence.by_task[address]))
+        fair = sum(group.trials for group in groups if group)
+        name: Inline = [Link(task.id, address), cells.preview_mark(bundle), Aside(task.title)]
+        link = Link(f"{fair:,}", addresses.filtered(address, "fair"))
+        count = Figure(link if fair else "0", fair)
+        rows.append([name, task.suite, task.eval_type, task.language, task.category, count])
+    columns = ["Task", "Suite", "Eval type", "Language", "Category", "Fair trials"]
+    return b.Table("Tasks", columns, rows, ["Fair trials"], "sortable")
 
 
 def groups_table(
     evidence: SiteEvidence, groups: Sequence[Group], column: str, label: Callable[[Group], Inline]
-) -> Table:
+) -> b.Table:
+    """Returns a table of each group's results. `label` fills the first column, named `column`."""
     rows = []
     for group in groups:
-        trials, k = group_trials_address(evidence, group), group.trials
+        trials, k = cells.group_trials_address(evidence, group), group.trials
         rows.append(
             [
                 label(group),
-                score(evidence, group),
-                accepted_cell(group, trials),
-                Figure(span(group.interval), group.interval and group.interval.low),
-                verdict_cell(group),
-                _chances(group, min(k, 3)) if k > 1 else "",
-                left_out_cell(group, trials),
+                cells.score_cell(evidence, group),
+                cells.accepted_cell(group, trials),
+                Figure(span(group.interval), group.interval.low if group.interval else None),
+                cells.verdict_cell(group),
+                _pass_at_k_cell(group, min(k, 3)) if k > 1 else "",
+                cells.left_out_cell(group, trials),
             ]
         )
     columns = [column, "Passed", "Accepted on review", "95% interval", "Verdict"]
     columns += ["Several tries", "Left out"]
-    table = Table(f"Results by {column.lower()}", columns, rows, style="sortable")
+    table = b.Table(f"Results by {column.lower()}", columns, rows, style="sortable")
     return without_empty_columns(table, ("", Figure("–", None)))
 
 
-def _chances(group: Group, k: int) -> Inline:
+def _pass_at_k_cell(group: Group, k: int) -> Inline:
     once, always = percent(group.pass_at_k[k]), percent(group.pass_hat_k[k])
     return Figure([f"pass@{k} {once}", Aside(f"pass^{k} {always}")], group.pass_at_k[k])
 
 
-def bundles_table(evidence: SiteEvidence, bundles: Sequence[Bundle]) -> Table:
-    rows: list[list[Inline]] = []
-    for bundle in bundles:
-        task, address = bundle.task, addresses.task_address(bundle.id)
-        groups = filter(None, (evidence.group_of.get(id(t)) for t in evidence.by_task[address]))
-        fair = sum(group.trials for group in set(groups))
-        name: Inline = [Link(task.id, address), preview_mark(bundle), Aside(task.title)]
-        count = Figure(Link(f"{fair:,}", addresses.only(address, "fair")) if fair else "0", fair)
-        rows.append([name, task.suite, task.eval_type, task.language, task.category, count])
-    columns = ["Task", "Suite", "Eval type", "Language", "Category", "Fair trials"]
-    return Table("Tasks", columns, rows, ["Fair trials"], "sortable")
-
-
-def trials_table(evidence: SiteEvidence, trials: Sequence[StoredTrial], by_task: bool) -> Table:
-    """Either of one harness, by task, or of one task, by harness."""
+def trials_table(evidence: SiteEvidence, trials: Sequence[StoredTrial], by_task: bool) -> b.Table:
+    """Returns a table of one harness's trials by task, or else of one task's by harness."""
     rows, facets = [], []
     for trial in trials:
-        group = evidence.group_of.get(id(trial))
+        group = evidence.group_of(trial)
         standing = trial.standing(evidence.bundle_of(trial))
-        who = task_link(group) if by_task and group else _actor(evidence, trial, group)
-        link = Link(short_id(trial), addresses.trial_address(trial))
-        outcome = _outcome(evidence, trial, standing)
-        rows.append([link, who, outcome, _label(trial), *_measures(trial)])
+        who = cells.task_link(group) if by_task and group else _actor_cell(evidence, trial, group)
+        link = Link(cells.short_id(trial), addresses.trial_address(trial))
+        outcome = _outcome_cell(evidence, trial, standing)
+        rows.append([link, who, outcome, _review_cell(trial), *_measure_cells(trial)])
         facets.append([standing, *map(addresses.facet, _facets(evidence, trial, group))])
-    columns = ["Trial", "Task" if by_task else "Harness", "Outcome", "Review", *_MEASURES]
-    table = Table("Trials", columns, rows, _MEASURES, "sortable", facets)
+    columns = ["Trial", "Task" if by_task else "Harness", "Outcome", "Review", *_MEASURE_COLUMNS]
+    table = b.Table("Trials", columns, rows, _MEASURE_COLUMNS, "sortable", facets)
     return without_empty_columns(table, ("", Figure("unknown", None)))
 
 
-def _actor(evidence: SiteEvidence, trial: StoredTrial, group: Group | None) -> Inline:
+def _actor_cell(evidence: SiteEvidence, trial: StoredTrial, group: Group | None) -> Inline:
     if group:
-        return subject_link(evidence, group.subject)
-    return joined([actor_of(trial.result), IMPORTED if trial.result.origin != LOCAL else ""], " ")
+        return cells.subject_link(evidence, group.subject)
+    badge = cells.IMPORTED if trial.result.origin != LOCAL else ""
+    return joined([cells.actor_name(trial.result), badge], " ")
 
 
-def _outcome(evidence: SiteEvidence, trial: StoredTrial, standing: str) -> Inline:
+def _outcome_cell(evidence: SiteEvidence, trial: StoredTrial, standing: str) -> Inline:
     result = trial.result
-    states = [standing] * (standing in ("excluded", "stale")) + ["flagged"] * bool(result.flags)
-    states += ["regraded"] * bool(trial.regrades) + ["not sandboxed"] * (result.sandbox == "none")
-    badges = joined([outcome_badge(trial.outcome), *map(Badge, states)], " ")
+    states = {
+        standing: standing in ("excluded", "stale"),
+        "flagged": result.flags,
+        "regraded": trial.regrades,
+        "not sandboxed": result.sandbox == "none",
+    }
+    caveats = [Badge(state) for state, holds in states.items() if holds]
+    badges = joined([cells.outcome_badge(trial.outcome), *caveats], " ")
     if trial.outcome == "passed" or (result.imported and trial.grading.ending == "finished"):
         return badges
     cause = shown_cause(trial, evidence.settings.withhold)
     return [badges, Aside(cause if len(cause) < 120 else f"…{cause[-110:]}") if cause else ""]
 
 
-def _label(trial: StoredTrial) -> Inline:
+def _review_cell(trial: StoredTrial) -> Inline:
     if not (review := trial.review):
         return ""
     return [review.label, Aside("model-labelled") if review.by == "model" else ""]
 
 
-def _measures(trial: StoredTrial) -> Iterator[Inline]:
+def _measure_cells(trial: StoredTrial) -> Iterator[Inline]:
     result = trial.result
     added, deleted = result.lines_added, result.lines_deleted or 0
-    yield (
-        Figure("unknown", None)
-        if added is None
-        else Figure(f"+{added} −{deleted}", added + deleted)
-    )
+    if added is None:
+        yield Figure("unknown", None)
+    else:
+        yield Figure(f"+{added} −{deleted}", added + deleted)
     for name, value in (
         ("duration_s", result.duration_s),
         ("tokens", all_tokens(result)),
@@ -152,6 +181,7 @@ def _measures(trial: StoredTrial) -> Iterator[Inline]:
 
 
 def _facets(evidence: SiteEvidence, trial: StoredTrial, group: Group | None) -> Iterator[str]:
+    """Yields the words by which a filtered address can pick the trial's row."""
     yield trial.outcome
     if not group:
         return
@@ -161,7 +191,7 @@ def _facets(evidence: SiteEvidence, trial: StoredTrial, group: Group | None) -> 
         task = group.bundle.task
         yield from (f"language:{task.language}", f"category:{task.category}")
         yield from (f"tag:{tag}" for tag in task.tags)
-        yield from (f"in:{suite}" for suite in evidence.importers.get(task.id, ()))
+        yield from (f"in:{suite}" for suite in evidence.importing_suites.get(task.id, ()))
     if review := trial.review:
         yield f"label:{review.label}"
         yield from (f"also:{label}" for label in review.secondary)
@@ -169,63 +199,90 @@ def _facets(evidence: SiteEvidence, trial: StoredTrial, group: Group | None) -> 
             yield "accepted"
 
 
-# ~ The pictures. Each gives its figures in a table too.
-Row = tuple[Inline, Total, Sequence[str]]
-"""A label, a total, and the facets that pick its trials from others of its suite."""
-MOST_SERIES = 12
-_MOST_K = 20
-_MOST_COLUMNS_BESIDE_TITLES = 3
-READING = (
-    "The dot is the mean of the tasks' pass rates. The thin line is its 95% interval for tasks "
-    "like these; the thick one is for these very tasks."
-)
+def sequence_table(groups: Sequence[SequenceGroup]) -> b.Table:
+    """Returns a table of each harness's figures on one sequence."""
+    rows = []
+    for group in groups:
+        size: Inline = [f"{len(group.fair):,}", Aside(group.left_out) if group.left_out else ""]
+        figures = [
+            cells.share_cell(m.share(group.tally)) if m.share else m.text(m.of(group.tally))
+            for m in METRICS
+        ]
+        rows.append([cells.sequence_group_cell(group), size, *figures])
+    columns = ["Sequences", *(metric.title for metric in METRICS)]
+    return b.Table("Figures of each harness", ["Harness", *columns], rows, columns)
 
 
-def interval_plot(evidence: SiteEvidence, column: str, rows: Sequence[Row]) -> b.Block:
+def gain_sentences(gains: Sequence[Gain]) -> list[b.Block]:
+    """Returns a paragraph for each harness on whether memory helped it."""
+    return [b.Paragraph([Strong(f"{gain.on.name}. "), gain.sentence]) for gain in gains]
+
+
+def comparisons_section(evidence: SiteEvidence) -> Iterator[b.Block]:
+    """Yields a section with each comparison's finding, which leads to its page."""
+    panels = []
+    for address, comparison in evidence.comparisons.items():
+        blocks: list[b.Block] = [b.Paragraph(comparison.sentence)]
+        if comparison.notes:
+            blocks.append(b.Paragraph(" ".join(comparison.notes), "small"))
+        panels.append(b.Panel(Link(cells.comparison_title(comparison), address), blocks))
+    if panels:
+        yield b.Heading("Comparisons", "comparisons")
+        yield b.Panels(panels, "stack")
+
+
+def leaderboard_blocks(
+    evidence: SiteEvidence, board: Leaderboard, facets: Sequence[str] = ()
+) -> Iterator[b.Block]:
+    """Yields each ranking and then the unranked, without the harnesses that only test the tasks."""
+    for ranking in board.rankings:
+        yield b.Paragraph(cells.ranking_sentence(evidence, ranking))
+        rows: list[TotalRow] = []
+        for entry in ranking.entries:
+            rank = Badge(f"rank {cells.rank_text(entry)}")
+            rows.append(([rank, " ", _total_label(evidence, entry.total)], entry.total, facets))
+        yield interval_plot(evidence, "Harness", rows)
+    others = [unranked for unranked in board.unranked if not unranked.total.subject.tests_tasks]
+    if others:
+        if len(others) > 1 or board.rankings:
+            reasons = "; or ".join(sorted({unranked.why for unranked in others}))
+            yield b.Paragraph([Strong("Not ranked,"), f" and in order of name: {reasons}."])
+        totals = sorted((unranked.total for unranked in others), key=lambda t: t.subject.order)
+        yield unranked_plot(evidence, totals, facets)
+
+
+def unranked_plot(
+    evidence: SiteEvidence, totals: Sequence[Total], facets: Sequence[str]
+) -> b.Block:
+    """Returns a plot of the harnesses' pass rates, in the order given and without ranks."""
+    rows = [(_total_label(evidence, total), total, facets) for total in totals]
+    return interval_plot(evidence, "Harness", rows)
+
+
+def _total_label(evidence: SiteEvidence, total: Total) -> Inline:
+    verdicts = cells.verdict_counts(total)
+    return [cells.subject_link(evidence, total.subject), Aside(verdicts) if verdicts else ""]
+
+
+def interval_plot(evidence: SiteEvidence, column: str, rows: Sequence[TotalRow]) -> b.Block:
+    """Returns a plot of each total's pass rate and intervals. `column` heads the labels."""
     reviewed = any(total.reviewed for _, total, _ in rows)
-    estimates = []
+    plotted = []
     for label, total, facets in rows:
-        trials = total_trials_address(evidence, total, *facets)
-        cells = [
-            rate_cell(evidence, total, *facets),
-            *([accepted_cell(total, trials)] if reviewed else []),
-            interval_cell(total),
-            left_out_cell(total, trials),
-        ]
-        estimate = (total.pass_rate, total.interval, total.interval_these_tasks)
-        estimates.append(charts.Estimate(label, *estimate, cells))
-    narrow = ["Accepted on review"] * reviewed
+        trials = cells.total_trials_address(evidence, total, *facets)
+        figures = [cells.rate_cell(evidence, total, *facets)]
+        if reviewed:
+            figures.append(cells.accepted_cell(total, trials))
+        figures += [cells.interval_cell(total), cells.left_out_cell(total, trials)]
+        intervals = total.interval, total.interval_these_tasks
+        plotted.append(b.IntervalRow(label, total.pass_rate, *intervals, figures))
+    narrow = ["Accepted on review"] if reviewed else []
     columns = [column, "Passed", *narrow, "95% interval", "Left out"]
-    return charts.IntervalPlot(f"Pass rate by {column.lower()}", columns, estimates, narrow)
+    return b.IntervalPlot(f"Pass rate by {column.lower()}", columns, plotted, narrow)
 
 
-def task_grid(evidence: SiteEvidence, groups: Sequence[Group]) -> Iterator[b.Block]:
-    subjects = sorted({group.subject for group in groups}, key=lambda subject: subject.order)
-    cells = {(group.place, group.subject): group for group in groups}
-    tasks = {group.place: group for group in sorted(groups, key=lambda group: group.task)}
-    titled = len(subjects) <= _MOST_COLUMNS_BESIDE_TITLES
-    rows = [
-        [
-            task_link(group, titled),
-            *(_cell(evidence, cells.get((place, s))) for s in subjects),
-        ]
-        for place, group in tasks.items()
-    ]
-    columns = ["Task", *(subject_link(evidence, subject) for subject in subjects)]
-    key = "Passes among fair trials. Green is well, red poorly, amber inconsistently, grey unclear."
-    yield b.Paragraph(f"{key} A cell leads to its trials and its interval.", "small")
-    yield b.Table("Each task by each harness", columns, rows, style="grid")
-
-
-def _cell(evidence: SiteEvidence, group: Group | None) -> Inline:
-    if group is None:
-        return "–"
-    left_out = len(group.excluded) + len(group.stale)
-    return [score(evidence, group), Aside(f"{left_out:,} left out") if left_out else ""]
-
-
-def tries(totals: Sequence[Total], name: Callable[[Total], str]) -> Iterator[b.Block]:
-    """pass@k and pass^k against k."""
+def pass_at_k_charts(totals: Sequence[Total], name: Callable[[Total], str]) -> Iterator[b.Block]:
+    """Yields charts of pass@k and pass^k against k, if any total has repeated trials."""
     repeated = [(key, total) for key, total in enumerate(totals) if len(total.pass_at_k) > 1]
     shown = dict(repeated[:MOST_SERIES])
     if not shown:
@@ -240,27 +297,23 @@ def tries(totals: Sequence[Total], name: Callable[[Total], str]) -> Iterator[b.B
         series = []
         for key, total in shown.items():
             chances = [(k, chance) for k, chance in chances_of(total).items() if k <= most]
-            points = [charts.Point(k, c, f"{sign}{k} {percent(c)}") for k, c in chances]
-            series.append(charts.Series(name(total), key, points))
+            points = [b.Point(k, c, f"{sign}{k} {percent(c)}") for k, c in chances]
+            series.append(b.Series(name(total), key, points))
             values = [percent(chances_of(total).get(k)) for k in range(1, most + 1)]
             rows.append([name(total), f"{sign}k", *values])
-        chart = charts.Chart(f"{sign}k: {meaning}", charts.counting_axis("k", most), series)
+        chart = b.Chart(f"{sign}k: {meaning}", b.counting_axis("k", most), series)
         panels.append(b.Panel("", [chart]))
     steps = [f"k = {k}" for k in range(1, most + 1)]
     yield b.Panels(panels, "columns")
-    table = b.Table("pass@k and pass^k", ["", "Chance", *steps], rows, steps)
-    yield b.Folded("These figures as a table", [_named(table)])
+    table = b.Table("pass@k and pass^k", ["Of", "Chance", *steps], rows, steps)
+    yield b.Folded("These figures as a table", [table])
     yield b.Paragraph("k goes up to the fewest fair trials that any of the tasks has.", "small")
 
 
-def _named(table: b.Table) -> b.Table:
-    return b.Table(table.caption, ["Of", *table.columns[1:]], table.rows, table.figures)
-
-
-def effort(
+def effort_blocks(
     evidence: SiteEvidence, totals: Sequence[Total], label: Callable[[Total], Inline], column: str
 ) -> Iterator[b.Block]:
-    """Cost and time against pass rate, where there are several harnesses to place."""
+    """Yields the time, tool calls, tokens and cost of each total, charted if there are several."""
     measured = {total: efforts(total.fair) for total in totals if total.fair}
     if not any(measure.values for found in measured.values() for measure in found.values()):
         yield b.Paragraph("Time, tool calls, tokens and cost are unknown: none was recorded.")
@@ -268,21 +321,15 @@ def effort(
     panels = []
     for name in ("cost_usd", "duration_s"):
         values = {total: found[name].per_trial for total, found in measured.items()}
-        if chart := _scatter(evidence, name, values):
+        if chart := _effort_chart(evidence, name, values):
             panels.append(b.Panel("", [chart]))
     if panels:
         yield b.Panels(panels, "columns")
     rows = []
     for total, found in measured.items():
-        trials = total_trials_address(evidence, total, "fair")
+        trials = cells.total_trials_address(evidence, total, "fair")
         row: list[Inline] = [label(total), [percent(total.pass_rate), Aside(span(total.interval))]]
-        for name, measure in found.items():
-            mean = effort_text(name, measure.per_trial)
-            notes = [f"{effort_text(name, measure.per_pass)} a pass"] * bool(measure.per_pass)
-            notes += [f"unknown for {counted(measure.unknown, 'trial')}"] * bool(measure.unknown)
-            known: Inline = [Link(mean, trials), Aside("; ".join(notes)) if notes else ""]
-            row.append(Figure(known if measure.values else mean, measure.per_trial))
-        rows.append(row)
+        rows.append(row + [_effort_cell(name, measure, trials) for name, measure in found.items()])
     columns = [column, "Pass rate", *(f"{name} a trial" for name in EFFORT_NAMES.values())]
     yield without_empty_columns(b.Table("Time, tool calls, tokens and cost", columns, rows))
     note = cost_note([trial for total in measured for trial in total.fair])
@@ -290,18 +337,28 @@ def effort(
     yield b.Paragraph(f"{basis} {note}".rstrip(), "small")
 
 
-def _scatter(
+def _effort_chart(
     evidence: SiteEvidence, name: str, values: dict[Total, float | None]
-) -> charts.Chart | None:
-    series: list[charts.Series] = []
+) -> b.Chart | None:
+    series: list[b.Series] = []
     for key, (total, value) in enumerate(values.items()):
         if value and total.pass_rate is not None and len(series) < MOST_SERIES:
             description = f"{percent(total.pass_rate)} at {effort_text(name, value)} a trial"
-            point = charts.Point(value, total.pass_rate, description, total.interval)
-            series.append(charts.Series(evidence.names[total.subject], key, [point]))
+            point = b.Point(value, total.pass_rate, description, total.interval)
+            series.append(b.Series(evidence.names[total.subject], key, [point]))
     if len({one.name for one in series}) < 2:
         return None
     largest, title = max(one.points[0].x for one in series), EFFORT_NAMES[name].lower()
     unit = "US dollars" if name == "cost_usd" else "seconds"
-    axis = charts.axis_from_zero(f"{unit} a trial", largest, lambda value: f"{value:,g}")
-    return charts.Chart(f"Pass rate against {title}", axis, series)
+    axis = b.axis_from_zero(f"{unit} a trial", largest, lambda value: f"{value:,g}")
+    return b.Chart(f"Pass rate against {title}", axis, series)
+
+
+def _effort_cell(name: str, measure: Measure, address: str) -> Inline:
+    mean, notes = effort_text(name, measure.per_trial), []
+    if measure.per_pass:
+        notes.append(f"{effort_text(name, measure.per_pass)} a pass")
+    if measure.unknown:
+        notes.append(f"unknown for {counted(measure.unknown, 'trial')}")
+    known: Inline = [Link(mean, address), Aside("; ".join(notes)) if notes else ""]
+    return Figure(known if measure.values else mean, measure.per_trial)

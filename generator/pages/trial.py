@@ -1,47 +1,19 @@
-"""The sections of a trial's page, in order."""
+"""A trial's page: its outcome first, then its work, what was said of it, and where it came from.
+
+The sections that show the work itself are in `trial_work`.
+"""
 
 import re
 import shlex
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from generator.analysis.capabilities import is_manual, sandbox_of
 from generator.analysis.summaries import all_tokens, cost_note, effort_text
 from generator.analysis.wording import listed
-from generator.pages import addresses
-from generator.pages.cells import (
-    OUTCOME_TONES,
-    actor_of,
-    imported_notice,
-    outcome_badge,
-    preview_notice,
-    tests_tasks_notice,
-)
+from generator.pages import addresses, cells, trial_work
 from generator.pages.trial_view import View
-from generator.pages.trial_work import (
-    artifacts,
-    change,
-    checks,
-    cited_lines,
-    diff_blocks,
-    transcript,
-    turns,
-)
 from generator.render import blocks as b
-from generator.render.blocks import (
-    Aside,
-    Badge,
-    Block,
-    Code,
-    Facts,
-    Inline,
-    Link,
-    Notice,
-    Page,
-    Paragraph,
-    is_web_address,
-    joined,
-)
+from generator.render.blocks import Aside, Badge, Code, Inline, Link, joined
 from generator.render.excerpts import FileDiff
 from runner.records.outcomes import ENDING_RULES
 from runner.records.stored import (
@@ -57,38 +29,65 @@ from runner.records.text import counted
 from runner.records.trial import LOCAL, Trial
 from runner.records.verification import as_expected
 
-# ~ The top of a trial's page: why it passed or failed, and what to bear in mind.
 _TEST_FILE = re.compile(r"(^|/)(tests?|__tests__|spec)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
-_TITLES = {"passed": "Passed.", "failed": "Failed.", "error": "Not judged."}
+_OUTCOME_TITLES = {"passed": "Passed.", "failed": "Failed.", "error": "Not judged."}
+_TOKEN_KINDS = {
+    "input": "input",
+    "cache_read": "cache read",
+    "cache_write": "cache write",
+    "output": "output",
+}
 
 
-def verdict(view: View) -> Iterator[Block]:
+def trial_page(view: View) -> b.Page:
+    """Returns the page of one trial, which says why it passed or failed before it shows how."""
+    result = view.trial.result
+    blocks = [
+        *_outcome(view),
+        *trial_work.turns(view),
+        *trial_work.errors(view),
+        *trial_work.checks(view),
+        *trial_work.artifacts(view),
+        *trial_work.change(view),
+        *view.context.opinions,
+        *trial_work.transcript(view),
+        *_history(view),
+        *_provenance(view),
+    ]
+    title = f"{cells.actor_name(result)} on {result.task}"
+    steps = cells.trail(Link("Tasks", addresses.TASKS), view.context.task, f"Trial {result.id}")
+    return b.Page(view.address, title, blocks, steps, attachments=view.attachments)
+
+
+def _outcome(view: View) -> Iterator[b.Block]:
+    """Yields the top of the page: why it passed or failed, and what to bear in mind."""
     outcome = view.grading.outcome
-    yield Notice(_TITLES[outcome], _why(view), OUTCOME_TONES[outcome], headline=True)
-    yield from _what_it_is(view)
-    yield from _standing(view)
-    yield from _doubts(view)
+    title, tone = _OUTCOME_TITLES[outcome], cells.OUTCOME_TONES[outcome]
+    yield b.Notice(title, _outcome_sentence(view), tone, headline=True)
+    yield from _kind_notices(view)
+    yield from _standing_notices(view)
+    yield from _doubt_notices(view)
     if view.trial.result.kind in ("agent", "step"):
-        yield _effort(view)
+        yield _effort_tiles(view)
 
 
-def _why(view: View) -> Inline:
+def _outcome_sentence(view: View) -> Inline:
     grading = view.grading
-    rule, checks = ENDING_RULES[grading.ending], grading.checks
+    rule, ran = ENDING_RULES[grading.ending], grading.checks
     if not rule.graded:
         return f"{rule.meaning[0].upper()}{rule.meaning[1:]}."
     if imported := view.trial.result.imported:
         score = "" if imported.score is None else f", with a score of {imported.score:g}"
-        if not any(check.failed_tests for check in checks):
+        if not any(check.failed_tests for check in ran):
             return f"That is its source's verdict{score}."
-    failed = [check for check in checks if not check.passed]
+    failed = [check for check in ran if not check.passed]
     if not failed:
-        tests = sum(check.tests.passed for check in checks if check.tests)
-        every = "Its check" if len(checks) == 1 else f"All {len(checks)} checks"
+        tests = sum(check.tests.passed for check in ran if check.tests)
+        every = "Its check" if len(ran) == 1 else f"All {len(ran)} checks"
         return f"{every} passed, with {counted(tests, 'test')}." if tests else f"{every} passed."
     check = failed[0]
-    tally = check.tests
-    count = max(tally.failed + tally.missing if tally else 0, len(check.failed_tests))
+    reported = check.tests.failed + check.tests.missing if check.tests else 0
+    count = max(reported, len(check.failed_tests))
     if count:
         first: Inline = [": ", Code(check.failed_tests[0].name[:300])] if check.failed_tests else ""
         others = f" and {count - 1:,} more" if first and count > 1 else ""
@@ -97,62 +96,62 @@ def _why(view: View) -> Inline:
     return ["The check ", Code(check.name[:200]), f" did not pass{detail}."]
 
 
-def _what_it_is(view: View) -> Iterator[Notice]:
-    result, setting = view.trial.result, view.setting
-    if setting.unpublished:
-        yield preview_notice(setting.unpublished)
+def _kind_notices(view: View) -> Iterator[b.Notice]:
+    result, context = view.trial.result, view.context
+    if context.unpublished:
+        yield cells.preview_notice(context.unpublished)
     if result.origin != LOCAL:
-        yield imported_notice([result.origin])
-    if setting.tests_tasks:
-        yield tests_tasks_notice(["/".join(filter(None, [result.harness, result.model]))])
+        yield cells.imported_notice([result.origin])
+    if context.tests_tasks:
+        yield cells.tests_tasks_notice(["/".join(filter(None, [result.harness, result.model]))])
     if result.kind == "rehearsal":
         text = "A scripted model applied the reference patch. It is no evidence of capability."
-        yield Notice("A rehearsal.", text, "mixed")
+        yield b.Notice("A rehearsal.", text, "mixed")
     if result.kind in ("reference", "control"):
         text = "No agent made this change: it tests the grader, and enters no rate."
         if result.probe:
             met = "and did" if as_expected(view.trial) else "and did not"
             text += f" It should {result.probe.expect}, {met}."
-        note = setting.control_note if view.shown.diff else ""
-        yield Notice(f"A {result.kind}.", f"{text} {note}".rstrip())
+        note = context.control_note if view.shown.diff else ""
+        yield b.Notice(f"A {result.kind}.", f"{text} {note}".rstrip())
 
 
-def _standing(view: View) -> Iterator[Notice]:
+def _standing_notices(view: View) -> Iterator[b.Notice]:
     trial = view.trial
     if excluded := trial.excluded:
         who = "by hand" if excluded.by_hand else "automatically"
         note = f" Note: {excluded.note}" if excluded.by_hand and excluded.note else ""
-        yield Notice(f"Excluded {who} ({excluded.reason}).", f"It enters no rate.{note}", "mixed")
-    if changed := view.setting.changed:
-        yield Notice("Stale.", f"The {changed} has changed since, so it enters no rate.", "mixed")
+        yield b.Notice(f"Excluded {who} ({excluded.reason}).", f"It enters no rate.{note}", "mixed")
+    if changed := view.context.changed_since:
+        yield b.Notice("Stale.", f"The {changed} has changed since, so it enters no rate.", "mixed")
     if trial.regrades:
-        first: Inline = ["First recorded as ", outcome_badge(trial.result.outcome), ". "]
-        yield Notice("Regraded.", [first, Link("See its history", "#history")])
+        first: Inline = ["First recorded as ", cells.outcome_badge(trial.result.outcome), ". "]
+        yield b.Notice("Regraded.", [first, Link("See its history", "#history")])
 
 
-def _doubts(view: View) -> Iterator[Notice]:
+def _doubt_notices(view: View) -> Iterator[b.Notice]:
     trial, result = view.trial, view.trial.result
     if result.flags:
         kinds = listed(sorted({flag.kind for flag in result.flags}))
         state = "It has been reviewed since" if trial.review else "It has not been reviewed"
         link = Link("See the flags", "#history")
-        yield Notice("Flagged for review.", [f"{kinds}. {state}. ", link], "mixed")
+        yield b.Notice("Flagged for review.", [f"{kinds}. {state}. ", link], "mixed")
     if trial.review and trial.review.label == "valid_but_rejected":
-        yield Notice("Disputed.", "A review finds that the grader rejected a valid fix.", "mixed")
+        yield b.Notice("Disputed.", "A review finds that the grader rejected a valid fix.", "mixed")
     if restored := view.grading.restored_files:
         text = f"{listed(restored)}: put back before grading, so these edits had no effect."
-        yield Notice("Edited protected tests or settings.", text, "mixed")
+        yield b.Notice("Edited protected tests or settings.", text, "mixed")
     edited = [f for f in result.changed_files if _TEST_FILE.search(f) and f not in restored]
     if edited and result.kind == "agent":
-        yield Notice("Edited tests.", f"{listed(edited)}.", "plain")
+        yield b.Notice("Edited tests.", f"{listed(edited)}.", "plain")
     if result.sandbox == "none":
         text = "Nothing kept the agent or the checks from reading the rest of the machine."
-        yield Notice("Not sandboxed.", text, "mixed")
+        yield b.Notice("Not sandboxed.", text, "mixed")
     elif result.kind == "agent" and is_manual(result):
-        yield Notice("A manual trial.", "Its author worked outside the lab's sandbox.", "plain")
+        yield b.Notice("A manual trial.", "Its author worked outside the lab's sandbox.", "plain")
 
 
-def _effort(view: View) -> Block:
+def _effort_tiles(view: View) -> b.Block:
     result = view.trial.result
     cost = result.usage.cost_usd
     size: Inline = "unknown"
@@ -160,7 +159,7 @@ def _effort(view: View) -> Block:
         files = Aside(counted(len(result.changed_files), "file"))
         size = [f"+{result.lines_added:,} −{result.lines_deleted or 0:,}", files]
     if {cost, result.duration_s, result.tool_calls, all_tokens(result)} == {None}:
-        return Paragraph("Time, tool calls, tokens and cost are unknown.", "small")
+        return b.Paragraph("Time, tool calls, tokens and cost are unknown.", "small")
     note = cost_note([view.trial]) if cost is not None else ""
     pairs: list[tuple[str, Inline]] = [
         ("Lines changed", size),
@@ -169,32 +168,28 @@ def _effort(view: View) -> Block:
         ("Tokens", effort_text("tokens", all_tokens(result))),
         ("Cost", [effort_text("cost_usd", cost), Aside(note) if note else ""]),
     ]
-    return Facts(pairs, "tiles")
+    return b.Facts(pairs, "tiles")
 
 
-# ~ Reviews, flags, exclusions and regrades: all that was said of a trial after its verdict.
-def history(view: View) -> Iterator[b.Block]:
+def _history(view: View) -> Iterator[b.Block]:
+    """Yields all that was said of the trial after its grading."""
     trial = view.trial
     if not (trial.reviews or trial.result.flags or trial.exclusions or trial.regrades):
         return
     yield b.Heading("Reviews, flags and exclusions", "history")
     for review in reversed(trial.reviews):
-        yield _review(view, review)
+        yield _review_panel(view, review)
     if trial.reviews:
         yield b.Paragraph("A review is a reader's judgement. It never changes a rate.", "small")
-    entries = [*_flags(view), *_decisions(view)]
+    entries = [*_flags(view), *_exclusions_and_regrades(view)]
     if entries:
         yield b.Bullets(entries, style="rows")
 
 
-def moment(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-
-
-def _review(view: View, review: Review) -> b.Panel:
+def _review_panel(view: View, review: Review) -> b.Panel:
     stands = review is view.trial.review
     author = "Model-labelled" if review.by == "model" else "Labelled by a person"
-    credit = ", ".join(filter(None, [author, review.reviewer, moment(review.at)]))
+    credit = ", ".join(filter(None, [author, review.reviewer, cells.moment_text(review.at)]))
     labels: list[Inline] = [Badge(review.label, "info"), *map(Badge, review.secondary)]
     title = [joined(labels, " "), "" if stands else " Superseded", Aside(credit)]
     blocks: list[b.Block] = [
@@ -202,27 +197,28 @@ def _review(view: View, review: Review) -> b.Panel:
         b.Verbatim(review.note[:10_000], "prose"),
     ]
     if review.evidence:
-        blocks.append(b.Bullets([_evidence(view, text) for text in review.evidence[:50]]))
+        blocks.append(b.Bullets([_pointer_link(view, text) for text in review.evidence[:50]]))
     return b.Panel(title, blocks, "info" if stands else "plain")
 
 
-def _evidence(view: View, text: str) -> Inline:
+def _pointer_link(view: View, text: str) -> Inline:
+    """Returns a review's evidence as a link, if it points to a step or line on this page."""
     match parse_pointer(text):
         case StepPointer(step=step):
-            return _step(view, step)
+            return _step_link(view, step)
         case DiffPointer(path=path, line=line):
             label: Inline = [Code(path), f", line {line}"]
-            anchor = f"line-{cited_lines(view).index((path, line)) + 1}"
+            anchor = f"line-{view.cited_lines.index((path, line)) + 1}"
             return Link(label, f"#{anchor}") if anchor in _diff_anchors(view) else label
     return text[:2_000]
 
 
 def _diff_anchors(view: View) -> set[str]:
-    blocks = diff_blocks(view, 0, cited_lines(view)) if view.shown.diff else ()
+    blocks = trial_work.diff_blocks(view, 0, view.cited_lines) if view.shown.diff else ()
     return {line.anchor for d in blocks if isinstance(d, FileDiff) for line in d.lines}
 
 
-def _step(view: View, number: int) -> Inline:
+def _step_link(view: View, number: int) -> Inline:
     label, path = f"Step {number}", view.files.get(TRANSCRIPT)
     exists = path and 0 < number <= len(path.read_bytes().splitlines())
     return Link(label, f"#step-{number}") if exists else label
@@ -231,77 +227,66 @@ def _step(view: View, number: int) -> Inline:
 def _flags(view: View) -> Iterator[Inline]:
     for flag in view.trial.result.flags[:50]:
         detail = flag.detail[:1_000] if view.shown.transcript else ""
-        step = _step(view, flag.step) if flag.step else ""
+        step = _step_link(view, flag.step) if flag.step else ""
         yield joined([Badge(f"flag: {flag.kind}", "mixed"), detail, step], " ")
 
 
-def _decisions(view: View) -> Iterator[Inline]:
+def _exclusions_and_regrades(view: View) -> Iterator[Inline]:
     trial, dated = view.trial, []
     for exclusion in trial.exclusions:
         what = "exclusion undone" if exclusion.undo else f"excluded: {exclusion.reason}"
         entry: Inline = [Badge(what, "mixed"), " ", exclusion.note[:2_000]]
         dated.append((exclusion.at, entry))
     for before, regrade in zip([trial.result, *trial.regrades], trial.regrades, strict=False):
-        old, new = outcome_badge(before.outcome), outcome_badge(regrade.outcome)
+        old, new = cells.outcome_badge(before.outcome), cells.outcome_badge(regrade.outcome)
         dated.append((regrade.at, ["Regraded from ", old, " to ", new]))
     for at, entry in sorted(dated, key=lambda pair: pair[0]):
-        yield [entry, Aside(moment(at))]
+        yield [entry, Aside(cells.moment_text(at))]
 
 
-# ~ Where a trial came from, and how to repeat it.
-_BUCKETS = {
-    "input": "input",
-    "cache_read": "cache read",
-    "cache_write": "cache write",
-    "output": "output",
-}
-
-
-def provenance(view: View) -> Iterator[b.Block]:
-    result, setting = view.trial.result, view.setting
+def _provenance(view: View) -> Iterator[b.Block]:
+    """Yields where the trial came from, and the command that repeats it."""
+    result, context = view.trial.result, view.context
+    container, folder = result.container, view.stored_folder
     files = [view.file_link(name) or name for name in list(view.files)[:40]]
     yield b.Heading("Provenance", "provenance")
     yield b.Facts(
         [
             ("Trial", [Code(result.id), Aside(f"batch {result.batch}")]),
-            ("Started", moment(result.started_at) if result.started_at else "unknown"),
-            ("Task", [setting.task, Aside(setting.task_title) if setting.task_title else ""]),
-            *_source(result),
-            ("Verification", setting.verification or ""),
-            *(() if result.probe else _harness(view)),
+            ("Started", cells.moment_text(result.started_at) if result.started_at else "unknown"),
+            ("Task", [context.task, Aside(context.task_title) if context.task_title else ""]),
+            *_source_facts(result),
+            ("Verification", context.verification or ""),
+            *(() if result.probe else _harness_facts(view)),
             ("Platform", result.platform or ""),
             ("Programs", ", ".join(f"{k} {v or ''}".strip() for k, v in result.programs.items())),
             ("Sandbox", sandbox_of(result) or ""),
-            ("Image", [Code(c.image), Aside(c.digest)] if (c := result.container) else ""),
+            ("Image", [Code(container.image), Aside(container.digest)] if container else ""),
             ("Fingerprints", _fingerprints(view)),
             ("Recorded by", f"evallab {result.evallab_version}" if result.evallab_version else ""),
-            ("Files", [joined(files), Aside(f"in {view.place}/") if files else view.place]),
+            ("Files", [joined(files), Aside(f"in {folder}/") if files else folder]),
         ]
     )
     if result.origin == LOCAL:
         yield b.Paragraph("To repeat it, in a copy of this lab:")
-        yield b.Verbatim(shlex.join(_repeating(view)), "command")
+        yield b.Verbatim(shlex.join(_command_to_repeat(view)), "command")
 
 
-def web_link(address: str) -> Inline:
-    return Link(address, address) if is_web_address(address) else address
-
-
-def _source(result: Trial) -> Iterator[tuple[str, Inline]]:
+def _source_facts(result: Trial) -> Iterator[tuple[str, Inline]]:
     if imported := result.imported:
         names = Aside(f"task {imported.task}, trial {imported.trial}")
         yield "Imported from", [f"{result.origin}: {imported.name}", names]
     if source := result.source:
-        yield "Upstream", web_link(source.repo) if source.repo else "A local repository"
+        yield "Upstream", cells.web_link(source.repo) if source.repo else "A local repository"
         yield "Commit", Code(source.commit) if source.commit else ""
         if source.archive:
             yield "Archive", [source.archive, Aside(f"SHA-256 {source.sha256}")]
 
 
-def _harness(view: View) -> Iterator[tuple[str, Inline]]:
+def _harness_facts(view: View) -> Iterator[tuple[str, Inline]]:
     result, setup = view.trial.result, view.trial.result.configuration
     about = Aside(setup.description) if setup and setup.description else ""
-    yield "Harness", [view.setting.harness or result.harness, about]
+    yield "Harness", [view.context.harness or result.harness, about]
     yield "Harness version", result.harness_version or "unknown"
     yield "Model", result.model or "unknown"
     if setup:
@@ -310,7 +295,7 @@ def _harness(view: View) -> Iterator[tuple[str, Inline]]:
         yield "Command", Code(setup.command) if setup.command else ""
     loaded = [f"{kind}: {listed(names, 20)}" for kind, names in result.loaded.items() if names]
     yield "Loaded", "; ".join(loaded)
-    counts = {name: getattr(result.usage, key) for key, name in _BUCKETS.items()}
+    counts = {name: getattr(result.usage, key) for key, name in _TOKEN_KINDS.items()}
     if any(count is not None for count in counts.values()):
         texts = [f"{name} {'unknown' if n is None else f'{n:,}'}" for name, n in counts.items()]
         yield "Tokens", ", ".join(texts)
@@ -326,7 +311,7 @@ def _fingerprints(view: View) -> Inline:
     return joined([f"{name} ", Code(value[:10])] for name, value in named.items() if value)
 
 
-def _repeating(view: View) -> Iterator[str]:
+def _command_to_repeat(view: View) -> Iterator[str]:
     result, setup = view.trial.result, view.trial.result.configuration
     if result.probe:
         yield from ("evallab", "verify", result.task)
@@ -341,36 +326,9 @@ def _repeating(view: View) -> Iterator[str]:
         yield from ("--timeout", str(setup.timeout))
     if result.kind == "rehearsal":
         yield "--rehearse"
-    elif is_manual(result):
-        yield from ("--patch", f"{view.place}/{DIFF}") if result.changed_files else ["--no-pause"]
-    else:
+    elif not is_manual(result):
         yield from ("--add", "1")
-
-
-# ~ The sections of a trial's page, in order.
-def second_opinions(view: View) -> Iterator[Block]:
-    return iter(view.setting.opinions)
-
-
-SECTIONS = [
-    verdict,
-    turns,
-    checks,
-    artifacts,
-    change,
-    second_opinions,
-    transcript,
-    history,
-    provenance,
-]
-
-
-def trial_page(view: View) -> Page:
-    result, setting = view.trial.result, view.setting
-    return Page(
-        view.address,
-        f"{actor_of(result)} on {result.task}",
-        [block for section in SECTIONS for block in section(view)],
-        joined([Link("Tasks", addresses.TASKS), setting.task, f"Trial {result.id}"], " › "),
-        attachments=view.attachments,
-    )
+    elif result.changed_files:
+        yield from ("--patch", f"{view.stored_folder}/{DIFF}")
+    else:
+        yield "--no-pause"

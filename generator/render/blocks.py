@@ -1,4 +1,4 @@
-"""From a twin's path to the address of its page, and back to the site's root."""
+"""A page as data: its blocks, the inline content that fills them, and where its links lead."""
 
 import math
 import posixpath
@@ -14,7 +14,12 @@ from urllib.parse import quote
 
 from generator.render.excerpts import FileDiff, TranscriptExcerpt
 
-# ~ What a sentence or a table cell is made of.
+DIGEST = "digest.md"
+"""The one Markdown file that is no page's twin."""
+_END_OF_PATH = re.compile("[?#]")
+# The room that a letter takes, in percent of a chart on the narrowest screen.
+_LETTER_WIDTH, _LETTER_HEIGHT = 7, 9
+
 Tone = Literal["good", "bad", "mixed", "info", "plain"]
 
 
@@ -57,7 +62,7 @@ class Figure:
 
 
 @dataclass(frozen=True, slots=True)
-class Score:
+class PassBar:
     """Passes among trials, drawn as a bar."""
 
     passed: int
@@ -65,124 +70,18 @@ class Score:
     tone: Tone
 
 
-Inline: TypeAlias = "str | Link | Code | Strong | Aside | Badge | Figure | Score | list[Inline]"
+Inline: TypeAlias = "str | Link | Code | Strong | Aside | Badge | Figure | PassBar | list[Inline]"
+"""What a sentence or a table cell is made of."""
 
 
 def joined(parts: Iterable[Inline], separator: str = ", ") -> Inline:
+    """Returns the parts that are not empty, with the separator between them."""
     pieces: list[Inline] = []
     for part in filter(None, parts):
         pieces += [separator, part]
     return pieces[1:]
 
 
-# ~ Charts. Positions are percentages, so a chart fits any width and its text keeps its size.
-# The room that a letter takes, in percent of a chart on the narrowest screen.
-_LETTER_WIDTH, _LETTER_HEIGHT = 7, 9
-
-
-@dataclass(frozen=True)
-class Estimate:
-    label: Inline
-    rate: float | None
-    interval: tuple[float, float] | None
-    inner: tuple[float, float] | None
-    """A narrower scope's interval, drawn thicker."""
-    cells: Sequence[Inline]
-    """The same figures in words."""
-
-
-@dataclass(frozen=True)
-class IntervalPlot:
-    """A table with a plot down its middle."""
-
-    caption: str
-    columns: Sequence[str]
-    rows: Sequence[Estimate]
-    narrow: Sequence[str] = ()
-    """The columns that hold little."""
-
-
-class Point(NamedTuple):
-    x: float
-    rate: float
-    description: str
-    interval: tuple[float, float] | None = None
-
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    key: int
-    """Its place among its peers, from 0, so that it looks the same in every chart of a page."""
-    points: Sequence[Point]
-
-    @property
-    def mark(self) -> str:
-        """A letter, so that colour alone does not tell it from the others."""
-        return ascii_uppercase[self.key] if self.key < len(ascii_uppercase) else str(self.key + 1)
-
-
-class Letter(NamedTuple):
-    series: Series
-    point: Point
-    x: float
-    """In percent. Beside its point, if another letter stands there."""
-    moved: bool
-
-
-@dataclass(frozen=True)
-class Axis:
-    title: str
-    ticks: Sequence[tuple[float, str]]
-
-    def place(self, value: float) -> float:
-        first, last = self.ticks[0][0], self.ticks[-1][0]
-        return round(100 * (value - first) / (last - first), 1)
-
-
-@dataclass(frozen=True)
-class Chart:
-    """Rates against something. The page gives the same figures in a table."""
-
-    caption: str
-    axis: Axis
-    series: Sequence[Series]
-
-    @property
-    def letters(self) -> list[Letter]:
-        """One for each series, as near its last point as the others leave room for."""
-        placed: list[Letter] = []
-        for series in self.series:
-            options = [
-                Letter(series, point, x, moved=steps != 0)
-                for steps in sorted(range(-14, 15), key=abs)
-                for point in reversed(series.points)
-                if 0 <= (x := round(self.axis.place(point.x) + steps * _LETTER_WIDTH, 1)) <= 100
-            ]
-            free = (new for new in options if not any(_touch(new, old) for old in placed))
-            placed.append(next(free, options[0]))
-        return placed
-
-
-def _touch(a: Letter, b: Letter) -> bool:
-    apart = 100 * abs(a.point.rate - b.point.rate)
-    return round(abs(a.x - b.x), 1) < _LETTER_WIDTH and apart < _LETTER_HEIGHT
-
-
-def axis_from_zero(title: str, largest: float, label: Callable[[float], str]) -> Axis:
-    """At most five round steps that reach past `largest`."""
-    reach = largest * 1.05 or 1
-    unit = 10 ** math.floor(math.log10(reach / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5 >= reach)
-    return Axis(title, [(n * step, label(n * step)) for n in range(math.ceil(reach / step) + 1)])
-
-
-def counting_axis(title: str, last: int) -> Axis:
-    step = math.ceil(last / 10)
-    return Axis(title, [(k, str(k)) for k in [*range(1, last - step + 1, step), last]])
-
-
-# ~ What a page is made of.
 @dataclass(frozen=True)
 class Heading:
     text: str
@@ -198,6 +97,8 @@ class Paragraph:
 
 @dataclass(frozen=True)
 class Notice:
+    """A coloured box that the reader should not miss."""
+
     title: str
     content: Inline
     tone: Tone = "info"
@@ -251,6 +152,8 @@ class Picture:
 
 @dataclass(frozen=True)
 class Folded:
+    """Blocks that the reader opens by clicking on their summary."""
+
     summary: Inline
     blocks: Sequence["Block"]
     open: bool = False
@@ -265,10 +168,121 @@ class Panel:
 
 @dataclass(frozen=True)
 class Panels:
-    """Side by side where there is room."""
+    """Panels that stand side by side where there is room."""
 
     panels: Sequence[Panel]
     style: Literal["cards", "columns", "stack"] = "cards"
+
+
+@dataclass(frozen=True)
+class IntervalRow:
+    """One rate of an `IntervalPlot`, with its interval."""
+
+    label: Inline
+    rate: float | None
+    interval: tuple[float, float] | None
+    inner: tuple[float, float] | None
+    """A narrower scope's interval, drawn thicker."""
+    cells: Sequence[Inline]
+    """The same figures in words."""
+
+
+@dataclass(frozen=True)
+class IntervalPlot:
+    """A table with a plot down its middle."""
+
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[IntervalRow]
+    narrow: Sequence[str] = ()
+    """The columns that hold little."""
+
+
+class Point(NamedTuple):
+    x: float
+    rate: float
+    description: str
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    """One line of a chart."""
+
+    name: str
+    key: int
+    """Its place among its peers, from 0, so that it looks the same in every chart of a page."""
+    points: Sequence[Point]
+
+    @property
+    def mark(self) -> str:
+        """Returns its letter, so that colour alone does not tell it from the others."""
+        return ascii_uppercase[self.key] if self.key < len(ascii_uppercase) else str(self.key + 1)
+
+
+class SeriesLetter(NamedTuple):
+    """Where a chart draws the letter of a series."""
+
+    series: Series
+    point: Point
+    x: float
+    """In percent. Beside its point, if another letter stands there."""
+    moved: bool
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    ticks: Sequence[tuple[float, str]]
+
+    def place(self, value: float) -> float:
+        """Returns a percentage, so that a chart fits any width and its text keeps its size."""
+        first, last = self.ticks[0][0], self.ticks[-1][0]
+        return round(100 * (value - first) / (last - first), 1)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A plot of rates against something. The page gives the same figures in a table."""
+
+    caption: str
+    axis: Axis
+    series: Sequence[Series]
+
+    @property
+    def letters(self) -> list[SeriesLetter]:
+        """Returns a letter for each series, as near its last point as the others allow."""
+        placed: list[SeriesLetter] = []
+        shifts = sorted((steps * _LETTER_WIDTH for steps in range(-14, 15)), key=abs)
+        for series in self.series:
+            options = [
+                SeriesLetter(series, point, round(self.axis.place(point.x) + shift, 1), shift != 0)
+                for shift in shifts
+                for point in reversed(series.points)
+            ]
+            options = [letter for letter in options if 0 <= letter.x <= 100]
+            free = (new for new in options if not any(_overlap(new, old) for old in placed))
+            placed.append(next(free, options[0]))
+        return placed
+
+
+def _overlap(first: SeriesLetter, second: SeriesLetter) -> bool:
+    apart = 100 * abs(first.point.rate - second.point.rate)
+    return round(abs(first.x - second.x), 1) < _LETTER_WIDTH and apart < _LETTER_HEIGHT
+
+
+def axis_from_zero(title: str, largest: float, label: Callable[[float], str]) -> Axis:
+    """Returns an axis of at most five round steps that reach past `largest`."""
+    reach = largest * 1.05 or 1
+    unit = 10 ** math.floor(math.log10(reach / 5))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5 >= reach)
+    return Axis(title, [(n * step, label(n * step)) for n in range(math.ceil(reach / step) + 1)])
+
+
+def counting_axis(title: str, last: int) -> Axis:
+    """Returns an axis of whole numbers from 1 to `last`."""
+    step = math.ceil(last / 10)
+    return Axis(title, [(k, str(k)) for k in [*range(1, last - step + 1, step), last]])
 
 
 Block: TypeAlias = (
@@ -288,10 +302,13 @@ Block: TypeAlias = (
     | IntervalPlot
     | Chart
 )
+"""What a page is made of. Most are drawn in HTML by the macro that has their class's name."""
 
 
 @dataclass(frozen=True)
 class Page:
+    """All that one page says, ready to be rendered as HTML and as its twin."""
+
     address: str
     """Its twin's path from the site's root. The HTML is `index.html` beside it."""
     title: str
@@ -307,7 +324,7 @@ class Page:
 
     @property
     def opening(self) -> Sequence[Block]:
-        """What stands before the first heading."""
+        """Returns the blocks before the first heading."""
         return list(takewhile(lambda block: not isinstance(block, Heading), self.blocks))
 
     @property
@@ -315,30 +332,25 @@ class Page:
         return self.blocks[len(self.opening) :]
 
 
-# ~ From a twin's path to the address of its page, and back to the site's root.
-_END_OF_PATH = re.compile("[?#]")
-DIGEST = "digest.md"
-"""The one Markdown file that is no page's twin."""
-
-
 def page_url(address: str) -> str:
-    """`a/index.md` and `a.md` are both shown at `a/`. Any other file is served as it is."""
+    """Returns a page's URL: `a/` for `a/index.md` or `a.md`. Any other file keeps its path."""
     folder, name = posixpath.split(address)
     if address == DIGEST:
         return address
     if name in ("index.md", "README.md"):
-        return folder and f"{folder}/"
+        return f"{folder}/" if folder else ""
     stem, suffix = posixpath.splitext(address)
     return f"{stem}/" if suffix in (".md", ".markdown", ".mdown", ".mkdn", ".mkd") else address
 
 
 def as_index(address: str) -> str:
+    """Returns the address with `index.md` in place of `README.md`, which stands for it."""
     folder, name = posixpath.split(address)
     return posixpath.join(folder, "index.md") if name == "README.md" else address
 
 
 def root_from(path: str) -> str:
-    """The way up from a URL or a file to the site's root."""
+    """Returns the way up from a URL or a file to the site's root."""
     return "../" * path.count("/") or "./"
 
 
@@ -348,6 +360,7 @@ def is_web_address(target: str) -> bool:
 
 @lru_cache(maxsize=16_384)
 def html_href(target: str, root: str) -> str:
+    """Returns where a link leads in HTML, from a page whose way to the site's root is `root`."""
     if target.startswith("#") or is_web_address(target):
         return target
     path = _END_OF_PATH.split(target, 1)[0]
@@ -356,8 +369,8 @@ def html_href(target: str, root: str) -> str:
 
 @lru_cache(maxsize=16_384)
 def markdown_href(target: str, root: str) -> str:
-    """Twins have neither anchors nor filters, so a link leads to the whole page."""
+    """Returns where a link leads in a twin: to a whole page, as twins have no anchors."""
     if is_web_address(target):
         return quote(target, safe=":/?#=&%@+")
     path = _END_OF_PATH.split(target, 1)[0]
-    return path and root.removeprefix("./") + quote(path)
+    return root.removeprefix("./") + quote(path) if path else ""

@@ -1,4 +1,4 @@
-"""A patch, file by file with line numbers, cut to an allowance."""
+"""Transcripts and diffs as a page shows them: cleaned, and cut to an allowance of characters."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,16 @@ from runner.records.patches import FilePatch, parse_patch
 from runner.records.text import clean, shorten
 from runner.records.transcript import Event
 
-# ~ A transcript, cut to an allowance: first its longest texts, then its middle steps.
+MAX_FILES = 100
+_LONGEST_LINE = 500
+_MARKUP_PER_LINE = 50
 _LONGEST_TEXT = 20_000
 _SHORTEST_TEXT = 120
 _MARKUP_PER_STEP = 130
 _CONTROLS = bytes([*range(9), *range(11, 32), 127])
+
+CitedLine = tuple[str, int]
+"""A file's path and the number of a line in it, as a review cites them."""
 
 
 class ShownStep(NamedTuple):
@@ -28,15 +33,17 @@ class ShownStep(NamedTuple):
 
 @dataclass(frozen=True)
 class TranscriptExcerpt:
+    """A transcript that loses first the middles of its longest texts, then its middle steps."""
+
     events: Sequence[Event]
     allowance: int
     cited: Collection[int] = ()
     """Steps that a review or a flag points to, which are always kept."""
 
     def steps(self, allowance: int) -> Iterator[tuple[int, ShownStep]]:
-        """Each with the number of steps that are left out before it."""
-        numbers = self._kept(allowance // (_MARKUP_PER_STEP + _SHORTEST_TEXT))
-        steps = [self._whole[number - 1] for number in numbers]
+        """Yields the steps that fit, each as (how many are left out before it, the step)."""
+        numbers = self._kept_numbers(allowance // (_MARKUP_PER_STEP + _SHORTEST_TEXT))
+        steps = [self._whole_steps[number - 1] for number in numbers]
         sizes = [len(text) for step in steps for text in (step.text, step.output) if text]
         room = allowance - _MARKUP_PER_STEP * len(steps)
         limit, before = max(level(sizes, room, _LONGEST_TEXT), _SHORTEST_TEXT), 0
@@ -50,45 +57,22 @@ class TranscriptExcerpt:
             before = number
 
     @cached_property
-    def _whole(self) -> list[ShownStep]:
+    def _whole_steps(self) -> list[ShownStep]:
         steps = []
         for number, event in enumerate(self.events, 1):
             name = clean(event.name[:_SHORTEST_TEXT]) if event.name else ""
-            text = cleaned(event.text).strip("\n")
-            output = cleaned(event.output).strip("\n") if event.output else ""
+            text = _clean_quickly(event.text).strip("\n")
+            output = _clean_quickly(event.output).strip("\n") if event.output else ""
             lines = output.count("\n") + 1
             steps.append(ShownStep(number, event.type, name, text, output, lines, event.exit_code))
         return steps
 
-    def _kept(self, most: int) -> list[int]:
+    def _kept_numbers(self, most: int) -> list[int]:
         numbers, half = range(1, len(self.events) + 1), max(most // 2, 1)
         return sorted({*numbers[:half], *numbers[-half:], *(n for n in self.cited if n in numbers)})
 
 
-def cleaned(text: str) -> str:
-    """As `clean`, and several times faster on the plain ASCII that most output is."""
-    if text.isascii() and len(text.encode().translate(None, _CONTROLS)) == len(text):
-        return text
-    return clean(text)
-
-
-def level(sizes: list[int], room: int, most: int) -> int:
-    """The greatest size, up to `most`, to which things of these sizes can be cut and still fit."""
-    for done, size in enumerate(sorted(sizes)):
-        share = room // (len(sizes) - done)
-        if size > share:
-            return min(share, most)
-        room -= size
-    return most
-
-
-# ~ A patch, file by file with line numbers, cut to an allowance.
-MAX_FILES = 100
-_LONGEST_LINE = 500
-_MARKUP_PER_LINE = 50
-
-
-class Line(NamedTuple):
+class ShownLine(NamedTuple):
     sign: str
     """`+`, `-`, a space, or `@` for a hunk's header."""
     old: int | None
@@ -99,29 +83,31 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class FileDiff:
+    """The change to one file, with as many of its lines as fit."""
+
     path: str
     added: int
     deleted: int
     status: str
-    lines: list[Line]
+    lines: list[ShownLine]
     omitted: int
 
 
-Place = tuple[str, int]
-
-
 @lru_cache(maxsize=16)  # A reference is shown beside every trial of its task.
-def file_diffs(patch: str, allowance: int, cited: tuple[Place, ...] = ()) -> list[FileDiff]:
-    """Nothing if it is not a unified diff. A cited line is always kept, and gets an anchor."""
-    parsed = parse_patch(cleaned(patch).encode())
+def file_diffs(patch: str, allowance: int, cited: tuple[CitedLine, ...] = ()) -> list[FileDiff]:
+    """Returns the patch's files, cut to the allowance together; none if it is no unified diff.
+
+    A cited line is always kept, and gets an anchor.
+    """
+    parsed = parse_patch(_clean_quickly(patch).encode())
     files = parsed.files[:MAX_FILES] if parsed.is_whole else []
-    anchors = {place: f"line-{number}" for number, place in enumerate(cited, 1)}
+    anchors = {line: f"line-{number}" for number, line in enumerate(cited, 1)}
     diffs: dict[int, FileDiff] = {}
     # Smallest first, so that one generated file cannot crowd out the real change.
-    for index, file in sorted(enumerate(files), key=lambda pair: _length(pair[1])):
+    for index, file in sorted(enumerate(files), key=lambda pair: _line_count(pair[1])):
         share = room = allowance // (len(files) - len(diffs))
         kept, omitted = [], 0
-        for line in _lines(file, anchors):
+        for line in _shown_lines(file, anchors):
             if room > 0 or line.anchor:
                 kept.append(line)
                 room -= len(line.text) + _MARKUP_PER_LINE
@@ -134,21 +120,38 @@ def file_diffs(patch: str, allowance: int, cited: tuple[Place, ...] = ()) -> lis
     return [diffs[index] for index in sorted(diffs)]
 
 
-def _length(file: FilePatch) -> int:
+def level(sizes: list[int], room: int, most: int) -> int:
+    """Returns the greatest size, up to `most`, to which things can be cut so that all fit."""
+    for done, size in enumerate(sorted(sizes)):
+        share = room // (len(sizes) - done)
+        if size > share:
+            return min(share, most)
+        room -= size
+    return most
+
+
+def _clean_quickly(text: str) -> str:
+    """Does what `clean` does, several times faster on the plain ASCII that most output is."""
+    if text.isascii() and len(text.encode().translate(None, _CONTROLS)) == len(text):
+        return text
+    return clean(text)
+
+
+def _line_count(file: FilePatch) -> int:
     return sum(len(hunk.lines) for hunk in file.hunks)
 
 
-def _lines(file: FilePatch, anchors: dict[Place, str]) -> Iterator[Line]:
+def _shown_lines(file: FilePatch, anchors: dict[CitedLine, str]) -> Iterator[ShownLine]:
     path = file.path
     for hunk in file.hunks:
         old, new = f"{hunk.old_start},{hunk.old_count}", f"{hunk.new_start},{hunk.new_count}"
-        yield Line("@", None, None, f"@ -{old} +{new} @@ {hunk.heading}"[:_LONGEST_LINE])
+        yield ShownLine("@", None, None, f"@ -{old} +{new} @@ {hunk.heading}"[:_LONGEST_LINE])
         for sign, old_number, new_number, text in hunk.numbered_lines():
             if len(text) > _LONGEST_LINE:
                 text = f"{text[:_LONGEST_LINE]} [… {len(text) - _LONGEST_LINE:,} characters cut]"
             number = new_number if file.new_path else old_number
             anchor = anchors.pop((path, number), "") if number else ""
-            yield Line(sign, old_number, new_number, text, anchor)
+            yield ShownLine(sign, old_number, new_number, text, anchor)
 
 
 def _status(file: FilePatch) -> str:

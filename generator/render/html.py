@@ -1,4 +1,8 @@
-"""Blocks as HTML. Text is escaped here or by Jinja, and never passes through Markdown."""
+"""Blocks as HTML. Text is escaped here or by Jinja, and never passes through Markdown.
+
+Diffs, transcripts and table rows have no macro: they are most of a site's bytes, and Jinja writes
+them five times slower.
+"""
 
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -10,90 +14,30 @@ from typing import Any, cast
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from generator.render.blocks import (
-    Aside,
-    Badge,
-    Block,
-    Code,
-    Figure,
-    Heading,
-    Inline,
-    Link,
-    Page,
-    Score,
-    Strong,
-    Table,
-    html_href,
-    page_url,
-    root_from,
-)
+from generator.render import blocks as b
+from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, PassBar, Strong
 from generator.render.excerpts import FileDiff, ShownStep, TranscriptExcerpt
 from runner.records.text import clean, counted
 
-# ~ Diffs and transcripts as HTML: most of a site's bytes, which Jinja writes five times slower.
-# ~ Their text is already clean, and stands only between tags, never in an attribute.
+_TEMPLATES = Path(__file__).parent.parent / "templates"
+_FEWEST_SECTIONS_TO_LIST = 4
 _LINE_CLASSES = {"+": ' class="a"', "-": ' class="d"', "@": ' class="h"'}
 _LONGEST_UNFOLDED = 1_500
 
 
-def diff_html(diff: FileDiff) -> str:
-    status = f' <span class="badge plain">{_text(diff.status)}</span>' if diff.status else ""
-    sizes = f'<span class="added">+{diff.added}</span> <span class="deleted">−{diff.deleted}</span>'
-    parts = [f"<summary><code>{_text(diff.path)}</code> {sizes}{status}</summary>"]
-    for sign, old, new, text, anchor in diff.lines:
-        attributes = _LINE_CLASSES.get(sign, "") + (anchor and f' id="{anchor}"')
-        parts.append(f"<p{attributes}><i>{old or ''}</i><i>{new or ''}</i>{_text(sign + text)}</p>")
-    if diff.omitted:
-        parts.append(_omitted(diff.omitted, "more line"))
-    return "\n".join(['<details class="diff" open>', *parts, "</details>"])
+def page_html(page: b.Page) -> str:
+    """Returns the page's title, contents and blocks, without the theme that surrounds them."""
+    headings = [block for block in page.blocks if isinstance(block, b.Heading)]
+    contents = [heading for heading in headings if heading.level == 2 and heading.anchor]
+    if len(contents) < _FEWEST_SECTIONS_TO_LIST or not page.trail:
+        contents = []
+    root, parts = b.root_from(b.page_url(page.address)), macros("blocks.html")
+    opening = [_block(block, root) for block in page.opening]
+    sections = [_block(block, root) for block in page.sections]
+    return "".join([parts.title(page, root), *opening, parts.contents(contents), *sections])
 
 
-def transcript_html(transcript: TranscriptExcerpt) -> str:
-    steps = starmap(_step, transcript.steps(transcript.allowance))
-    return "\n".join(['<div class="steps">', *steps, "</div>"])
-
-
-def _step(omitted: int, step: ShownStep) -> str:
-    number, kind, name, text, output, lines, exit_code = step
-    label = "" if kind == "command" else f"<b>{kind}{name and f' · {_text(name)}'}</b>"
-    body = text and f"<pre>{_text(text)}</pre>"
-    if len(text) > _LONGEST_UNFOLDED and kind != "message":
-        body = f"<details><summary>{_text(text[:100])}…</summary>{body}</details>"
-    result = ""
-    if exit_code is not None:
-        result = f'<span class="{"bad" if exit_code else "good"}">exit {exit_code}</span> '
-    if output:
-        summary = f"<summary>{result}{counted(lines, 'line')} of output</summary>"
-        result = f"<details>{summary}<pre>{_text(output)}</pre></details>"
-    elif result:
-        result = f"<p>{result}</p>"
-    opening = f'<div id="step-{number}" class="{kind}"><a href="#step-{number}">{number}</a>'
-    return f"{_omitted(omitted, 'step') if omitted else ''}{opening}{label}{body}{result}</div>"
-
-
-def _omitted(count: int, noun: str) -> str:
-    return f'<div class="omitted">{counted(count, noun)} left out</div>'
-
-
-def _text(text: str) -> str:
-    return text.replace("&", "&amp;").replace("<", "&lt;")
-
-
-# ~ Blocks as HTML. Text is escaped here or by Jinja, and never passes through Markdown.
-TEMPLATES = Path(__file__).parent.parent / "templates"
-_FEWEST_SECTIONS_TO_LIST = 4
-
-
-def page_html(page: Page) -> str:
-    sections = [b for b in page.blocks if isinstance(b, Heading) and b.level == 2 and b.anchor]
-    if len(sections) < _FEWEST_SECTIONS_TO_LIST or not page.trail:
-        sections = []
-    root, parts = root_from(page_url(page.address)), macros("blocks.html")
-    opening, rest = ([_block(b, root) for b in part] for part in (page.opening, page.sections))
-    return "".join([parts.title(page, root), *opening, parts.contents(sections), *rest])
-
-
-def blocks_html(blocks: Iterable[Block], root: str) -> Markup:
+def blocks_html(blocks: Iterable[b.Block], root: str) -> Markup:
     return Markup("".join([_block(block, root) for block in blocks]))
 
 
@@ -104,13 +48,14 @@ def text_html(text: str) -> str:
 
 @cache
 def macros(template: str) -> Any:
+    """Returns a template as a module, whose attributes are its macros."""
     return _environment().get_template(template).module
 
 
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=FileSystemLoader(TEMPLATES),
+        loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -120,7 +65,7 @@ def _environment() -> Environment:
         "inline": lambda content, root: Markup(_inline(content, root)),
         "blocks": blocks_html,
         "rows": _rows,
-        "href": html_href,
+        "href": b.html_href,
         "clean": clean,
         "percent": lambda rate: f"{100 * rate:.4g}%",
     }
@@ -128,16 +73,62 @@ def _environment() -> Environment:
     return environment
 
 
-def _block(block: Block, root: str) -> str:
+def _block(block: b.Block, root: str) -> str:
     if isinstance(block, FileDiff):
-        return diff_html(block)
+        return _diff(block)
     if isinstance(block, TranscriptExcerpt):
-        return transcript_html(block)
+        return _transcript(block)
     return cast(str, getattr(macros("blocks.html"), type(block).__name__)(block, root))
 
 
-def _rows(table: Table, root: str) -> Markup:
-    """Not a macro, which is several times slower over the thousands of rows in a large lab."""
+def _diff(diff: FileDiff) -> str:
+    status = f' <span class="badge plain">{_escaped(diff.status)}</span>' if diff.status else ""
+    sizes = f'<span class="added">+{diff.added}</span> <span class="deleted">−{diff.deleted}</span>'
+    parts = [f"<summary><code>{_escaped(diff.path)}</code> {sizes}{status}</summary>"]
+    for sign, old, new, text, anchor in diff.lines:
+        attributes = _LINE_CLASSES.get(sign, "") + (f' id="{anchor}"' if anchor else "")
+        parts.append(
+            f"<p{attributes}><i>{old or ''}</i><i>{new or ''}</i>{_escaped(sign + text)}</p>"
+        )
+    if diff.omitted:
+        parts.append(_omitted(diff.omitted, "more line"))
+    return "\n".join(['<details class="diff" open>', *parts, "</details>"])
+
+
+def _transcript(transcript: TranscriptExcerpt) -> str:
+    steps = starmap(_step, transcript.steps(transcript.allowance))
+    return "\n".join(['<div class="steps">', *steps, "</div>"])
+
+
+def _step(omitted: int, step: ShownStep) -> str:
+    number, kind, name, text, output, lines, exit_code = step
+    title = f"{kind} · {_escaped(name)}" if name else kind
+    label = "" if kind == "command" else f"<b>{title}</b>"
+    body = f"<pre>{_escaped(text)}</pre>" if text else ""
+    if len(text) > _LONGEST_UNFOLDED and kind != "message":
+        body = f"<details><summary>{_escaped(text[:100])}…</summary>{body}</details>"
+    result = ""
+    if exit_code is not None:
+        result = f'<span class="{"bad" if exit_code else "good"}">exit {exit_code}</span> '
+    if output:
+        summary = f"<summary>{result}{counted(lines, 'line')} of output</summary>"
+        result = f"<details>{summary}<pre>{_escaped(output)}</pre></details>"
+    elif result:
+        result = f"<p>{result}</p>"
+    opening = f'<div id="step-{number}" class="{kind}"><a href="#step-{number}">{number}</a>'
+    return f"{_omitted(omitted, 'step') if omitted else ''}{opening}{label}{body}{result}</div>"
+
+
+def _omitted(count: int, noun: str) -> str:
+    return f'<div class="omitted">{counted(count, noun)} left out</div>'
+
+
+def _escaped(text: str) -> str:
+    """Escapes text that is already clean and stands between tags, never in an attribute."""
+    return text.replace("&", "&amp;").replace("<", "&lt;")
+
+
+def _rows(table: b.Table, root: str) -> Markup:
     openings = ['<td class="n">' if figure else "<td>" for figure in table.figure_columns]
     lines = []
     for index, row in enumerate(table.rows):
@@ -154,7 +145,7 @@ def _inline(content: Inline, root: str) -> str:
         case list():
             return "".join([_inline(part, root) for part in content])
         case Link():
-            href = escape(html_href(content.target, root))
+            href = escape(b.html_href(content.target, root))
             return f'<a href="{href}">{_inline(content.content, root)}</a>'
         case Figure():
             value = "" if content.value is None else f"{content.value:.12g}"
@@ -167,10 +158,10 @@ def _inline(content: Inline, root: str) -> str:
             return f"<strong>{_inline(content.content, root)}</strong>"
         case Aside():
             return f" <small>{_inline(content.content, root)}</small>"
-        case Score():
-            return _score(content)
+        case PassBar():
+            return _pass_bar(content)
 
 
 @lru_cache(maxsize=4096)
-def _score(score: Score) -> str:
-    return str(macros("charts.html").score(score))
+def _pass_bar(bar: PassBar) -> str:
+    return str(macros("charts.html").PassBar(bar))

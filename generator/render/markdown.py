@@ -7,20 +7,7 @@ from functools import lru_cache
 from markdown_it import MarkdownIt
 
 from generator.render import blocks as b
-from generator.render.blocks import (
-    Aside,
-    Badge,
-    Chart,
-    Code,
-    Figure,
-    Inline,
-    IntervalPlot,
-    Link,
-    Score,
-    Strong,
-    markdown_href,
-    root_from,
-)
+from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, PassBar, Strong
 from generator.render.excerpts import FileDiff, TranscriptExcerpt
 from runner.records.text import counted, markdown_block, markdown_inline
 
@@ -34,7 +21,8 @@ _FITS_BACKTICKS = re.compile(r"[^`|<>\\]+")
 
 
 def page_markdown(page: b.Page) -> str:
-    root = root_from(page.address)
+    """Returns the page's twin."""
+    root = b.root_from(page.address)
     opening = [f"# {_text(page.title)}", _inline(page.trail, root)]
     return "\n\n".join(filter(None, [*opening, blocks_markdown(page.blocks, root)])) + "\n"
 
@@ -44,7 +32,7 @@ def blocks_markdown(blocks: Iterable[b.Block], root: str) -> str:
 
 
 def plain_text(markdown: str) -> str:
-    """The words of a line of hand-written Markdown."""
+    """Returns the words of a line of hand-written Markdown, without their markup."""
     (line,) = MarkdownIt("commonmark", {"html": False}).parseInline(markdown)
     return "".join(token.content for token in line.children or ())
 
@@ -64,14 +52,14 @@ def _block(block: b.Block, root: str) -> str:  # noqa: C901 (one case for each k
             return "\n".join(f"- {_text(k)}: {_inline(v, root)}" for k, v in block.pairs if v)
         case b.Table():
             return _table(block.columns, block.rows, root)
-        case IntervalPlot():
+        case b.IntervalPlot():
             return _table(block.columns, [[row.label, *row.cells] for row in block.rows], root)
-        case Chart():
+        case b.Chart():
             return ""
         case b.Verbatim():
             return markdown_block(block.text)
         case b.Picture():
-            return f"![{_text(block.description)}]({markdown_href(block.file, root)})"
+            return f"![{_text(block.description)}]({b.markdown_href(block.file, root)})"
         case b.Folded():
             return blocks_markdown([b.Paragraph(block.summary), *block.blocks], root)
         case b.Panel():
@@ -112,7 +100,7 @@ def _transcript(transcript: TranscriptExcerpt) -> Iterator[str]:
 
 
 def _fenced(text: str, language: str) -> str:
-    """For text that is already clean."""
+    """Returns a code block of text that is already clean."""
     return markdown_block(text, language) if "```" in text else f"```{language}\n{text}\n```"
 
 
@@ -123,7 +111,7 @@ def _inline(content: Inline, root: str) -> str:
         case list():
             return "".join([_inline(part, root) for part in content])
         case Link():
-            text, href = _inline(content.content, root), markdown_href(content.target, root)
+            text, href = _inline(content.content, root), b.markdown_href(content.target, root)
             return f"[{text}]({href})" if href else text
         case Figure():
             return _inline(content.content, root)
@@ -135,7 +123,7 @@ def _inline(content: Inline, root: str) -> str:
             return f"**{_inline(content.content, root).strip()}**"
         case Aside():
             return f" ({_inline(content.content, root)})"
-        case Score():
+        case PassBar():
             return f"{content.passed}/{content.trials}"
 
 
@@ -145,7 +133,9 @@ def _text(text: str) -> str:
         return text
     # It may be one part of a sentence, whose spaces at either end must stay.
     escaped = _ENTITY.sub(lambda entity: f"\\{chr(int(entity[1]))}", markdown_inline(text))
-    return " " * text.startswith(" ") + escaped + " " * text.endswith(" ")
+    before = " " if text.startswith(" ") else ""
+    after = " " if text.endswith(" ") else ""
+    return before + escaped + after
 
 
 def _code(text: str) -> str:
