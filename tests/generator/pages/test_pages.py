@@ -1,3 +1,5 @@
+"""What holds across the whole site, and what each kind of page but a trial's says."""
+
 import csv
 import json
 import re
@@ -34,53 +36,6 @@ def test_home_puts_reports_first_and_keeps_tests_of_tasks_out_of_the_findings(fu
         reports, findings = text.index("Alder passed all 5 trials"), text.index("What was found")
         assert reports < findings < text.index("Attempts that test the tasks") < text.index("blind")
         assert "35 fair trials of 4 pairings" in text
-
-
-def test_a_failed_trial_opens_with_why_and_then_gives_its_evidence(full):
-    order = [
-        "Failed. 1 test did not pass: test_adds",
-        "FAILED test_adds: 6 != 5",
-        "return a * b",
-        "return a + b",
-        "1 failed in 0.02s",
-        "bad_local_fix",
-        "Superseded",
-        "https://example.invalid/calc",
-        "evallab run parse --harness alder --add 1",
-    ]
-    url = url_of(full.special["failed"])
-    for text in said(full, url):
-        assert sorted(order, key=text.index) == order
-    assert {"#step-5", "#line-1"} <= set(parsed(full.site / url / "index.html").links)
-    assert 'id="line-1"><i></i><i>2</i>+    return a * b' in full.page(url + "index.html")
-
-
-@pytest.mark.parametrize(
-    ("trial", "words"),
-    [
-        ("error", "Not judged. The login failed."),
-        ("error", "Excluded automatically (harness)."),
-        ("excluded", "Excluded by hand (operator). It enters no rate. Note: Wrong machine."),
-        ("regraded", "Regraded from failed to passed"),
-        ("flagged", "fetched the upstream repository"),
-        ("flagged", "Not sandboxed."),
-        ("flagged", "conftest.py: put back before grading"),
-        ("flagged", "Edited tests. tests/test_a.py."),
-        ("rehearsal", "no evidence of capability"),
-        ("blind", TESTS_TASKS),
-        ("blind", "bubblewrap, for the checks only"),
-        ("imported", IMPORTED),
-    ],
-)
-def test_a_caveat_is_on_its_trial_alone(full, trial, words):
-    assert words in said(full, url_of(full.special[trial]))
-    assert words not in said(full, url_of(full.special["passed"]))
-
-
-def test_screenshots_stand_beside_the_references(full):
-    page = full.site / url_of(full.special["pictures"]) / "index.html"
-    pictures = {(page.parent / link).read_bytes() for link in parsed(page).links if ".png" in link}
-    assert len(pictures) == 2
 
 
 def test_a_capability_page_answers_first_and_counts_no_rehearsal(full):
@@ -145,18 +100,6 @@ def test_an_empty_lab_says_what_to_do_next(lab):
     lab.build()
     assert "No agent product has been evaluated here yet" in said(lab, "")
     assert "evallab import PATH" in said(lab, "")
-    assert dead_links(lab.site) == []
-
-
-def test_a_stale_trial_is_shown_but_in_no_rate(lab):
-    lab.made.task()
-    (old,) = lab.made.trials("add", "P")
-    lab.made.task(prompt="Another prompt.")
-    lab.made.trials("add", "F")
-    lab.build()
-    assert "Stale. The task has changed since" in said(lab, url_of(old))
-    assert "0 of 1 trial" in said(lab, "harnesses/agent-m1")
-    assert "1 stale" in said(lab, "harnesses/agent-m1")
     assert dead_links(lab.site) == []
 
 
