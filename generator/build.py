@@ -1,11 +1,12 @@
-"""Replaces the twins in a folder of the user's, and touches nothing else in it."""
+"""A build, from top to bottom: load the lab, run the gates, make the pages, write them."""
 
 import contextlib
 import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from html import escape
 from pathlib import Path
@@ -15,7 +16,7 @@ from mkdocs.utils.meta import get_data
 
 from generator.analysis.claims import find_fences
 from generator.gates.audit import audit
-from generator.gates.findings import read_markdown
+from generator.gates.findings import Findings, read_markdown, settings_or_defaults
 from generator.gates.reports import Report, check_reports
 from generator.pages import addresses
 from generator.pages.comparison import comparison_page
@@ -34,16 +35,90 @@ from generator.render.markdown import blocks_markdown, page_markdown, plain_text
 from generator.trial_writer import Frame, write_trials
 from runner.records.bundles import Catalog, load_catalog
 from runner.records.errors import BadInput, GateFailed
-from runner.records.lab import Lab, SiteSettings
+from runner.records.lab import Lab
 from runner.records.opinions import load_opinions
-from runner.records.store import load_runs
-from runner.records.stored import StoredTrial
+from runner.records.store import Runs, load_runs
 from runner.records.text import clean, counted
 
+_SEARCH_INDEX = "search/search_index.json"
+_TWINS_MANIFEST = ".evallab-twins"
+_CLAIM_SLOT = re.compile(r"<div data-claim=\"(\d+)\"></div>")
 
-# ~ Every page but the trials', by address. A new kind of page is one more entry here.
-def page_makers(evidence: SiteEvidence) -> dict[str, Callable[[], Page]]:
-    """Nothing is worked out until a page is asked for."""
+
+@dataclass(frozen=True)
+class Site:
+    """A lab that has been through the gates, and the pages to write for it."""
+
+    lab: Lab
+    name: str
+    authored: list[str]
+    """The addresses of the hand-written pages to publish."""
+    reports: dict[str, Report]
+    evidence: SiteEvidence
+    findings: Findings
+    makers: dict[str, Callable[[], Page]]
+    paths: set[str]
+    """What the build adds to `site_src/`."""
+
+    @cached_property
+    def introductions(self) -> dict[str, str]:
+        """For a hand-written page in a generated page's place, the page that it introduces."""
+        places = {address: as_index(address) for address in self.authored}
+        return {address: place for address, place in places.items() if place in self.makers}
+
+    @property
+    def page_count(self) -> int:
+        return len({*self.makers, *self.authored}) + len(self.evidence.trials)
+
+
+def load_site(lab: Lab, name: str, authored: list[str], preview: bool) -> Site:
+    """Loads the lab and runs the gates. A problem raises GateFailed, but a preview shows it."""
+    catalog, runs = load_catalog(lab), load_runs(lab)
+    reports = check_reports(lab, catalog, runs.trials)
+    shown = {report.address: report for report in reports if _is_shown(report, authored)}
+    settings, opinions = settings_or_defaults(lab).site, load_opinions(lab, runs.trials)
+    evidence = SiteEvidence(catalog, runs.trials, settings, [*shown.values()], preview, opinions)
+
+    makers = _page_makers(evidence)
+    paths = _generated_paths(evidence, makers)
+    # A preview has more pages than a build, and a link to one of those would be dead.
+    published = _published_paths(lab, catalog, runs) if preview else paths
+    findings = audit(lab, catalog, runs, published, reports)
+    if preview:
+        makers[addresses.PROBLEMS] = partial(problems_page, findings)
+    elif findings.problems:
+        count = counted(len(findings.problems), "problem")
+        raise GateFailed(f"{count} to mend. Nothing was built.", findings.problems)
+    return Site(lab, name, authored, shown, evidence, findings, makers, paths)
+
+
+def audit_lab(lab: Lab) -> tuple[Findings, Catalog, Runs]:
+    """Loads the lab and runs the gates as a build would. Returns the findings and what it read."""
+    catalog, runs = load_catalog(lab), load_runs(lab)
+    published = _published_paths(lab, catalog, runs)
+    reports = check_reports(lab, catalog, runs.trials)
+    return audit(lab, catalog, runs, published, reports), catalog, runs
+
+
+def _is_shown(report: Report, authored: Sequence[str]) -> bool:
+    only_introduces = as_index(report.address) == addresses.REPORTS and not report.claims
+    return report.address in authored and not only_introduces
+
+
+def _published_paths(lab: Lab, catalog: Catalog, runs: Runs) -> set[str]:
+    evidence = SiteEvidence(catalog, runs.trials, settings_or_defaults(lab).site)
+    return _generated_paths(evidence, _page_makers(evidence))
+
+
+def _generated_paths(evidence: SiteEvidence, pages: Iterable[str]) -> set[str]:
+    return {*pages, *FILES, *map(addresses.trial_address, evidence.trials)}
+
+
+def _page_makers(evidence: SiteEvidence) -> dict[str, Callable[[], Page]]:
+    """Returns, by address, a function that makes each page but the trials'. None is called yet.
+
+    A new kind of page is one more entry here.
+    """
     makers: dict[str, Callable[[SiteEvidence], Page]] = {
         addresses.HOME: home_page,
         addresses.METHOD: method_page,
@@ -71,114 +146,44 @@ def page_makers(evidence: SiteEvidence) -> dict[str, Callable[[], Page]]:
     return {address: partial(make, evidence) for address, make in makers.items()}
 
 
-# ~ A lab's site: its gates, and what each of its pages holds. It knows no site generator.
-class Site:
-    def __init__(self, lab: Lab, name: str, authored: Iterable[str], preview: bool = False) -> None:
-        """`authored` are the paths from `site_src/` of the hand-written pages to publish.
-
-        Raises GateFailed unless it is a preview, which shows the problems instead.
-        """
-        self.lab, self.name, self.authored = lab, name, list(authored)
-        catalog, runs, settings = load_catalog(lab), load_runs(lab), _settings(lab)
-        reports = check_reports(lab, catalog, runs.trials)
-        self.reports = {
-            report.address: report
-            for report in reports
-            if report.address in self.authored
-            and (report.claims or as_index(report.address) != addresses.REPORTS)
-        }
-        shown, opinions = [*self.reports.values()], load_opinions(lab, runs.trials)
-        self.evidence = SiteEvidence(catalog, runs.trials, settings, shown, preview, opinions)
-        self.makers: dict[str, Callable[[], Page]] = page_makers(self.evidence)
-        self.paths = _paths(self.evidence, self.makers)
-        published = generated_paths(lab, catalog, runs.trials) if preview else self.paths
-        self.findings = audit(lab, catalog, runs, published, reports)
-        if preview:
-            self.makers[addresses.PROBLEMS] = lambda: problems_page(self.findings)
-        elif problems := self.findings.problems:
-            raise GateFailed(
-                f"{counted(len(problems), 'problem')} to mend. Nothing was built.", problems
-            )
-
-    @cached_property
-    def introductions(self) -> dict[str, str]:
-        """For a hand-written page in a generated page's place, the page that it introduces."""
-        places = {address: as_index(address) for address in self.authored}
-        return {address: place for address, place in places.items() if place in self.makers}
-
-
-def generated_paths(lab: Lab, catalog: Catalog, trials: Sequence[StoredTrial]) -> set[str]:
-    """What a build adds to `site_src/`, and so what an author may link to."""
-    evidence = SiteEvidence(catalog, trials, _settings(lab))
-    return _paths(evidence, page_makers(evidence))
-
-
-def _paths(evidence: SiteEvidence, makers: Mapping[str, object]) -> set[str]:
-    return {*makers, *FILES, *map(addresses.trial_address, evidence.trials)}
-
-
-def _settings(lab: Lab) -> SiteSettings:
-    try:
-        return lab.settings.site
-    except BadInput:  # A gate reports it.
-        return SiteSettings()
-
-
-# ~ Hand-written pages: their claims as HTML, and their twins.
-_SLOT = re.compile(r"<div data-claim=\"(\d+)\"></div>")
-
-
-def with_slots(markdown: str, report: Report) -> str:
-    """Before Markdown is rendered, so that nothing from a trial passes through it."""
-    return _without_fences(markdown, report, lambda number: f'<div data-claim="{number}"></div>')
+def with_claim_slots(markdown: str, report: Report) -> str:
+    """Returns a report with a slot for each claim, so that no trial's text is read as Markdown."""
+    slots = [f'<div data-claim="{number}"></div>' for number in range(len(report.claims))]
+    return _with_fences_replaced(markdown, slots)
 
 
 def with_claims(html: str, report: Report) -> str:
+    """Returns a rendered report with its slots filled, and its notice under its title."""
     root = root_from(page_url(report.address))
 
-    def filled(blocks: list[Block]) -> str:
-        return f'<div class="lab claim">{blocks_html(blocks, root)}</div>'
+    def panel(block: Block) -> str:
+        return f'<div class="lab claim">{blocks_html([block], root)}</div>'
 
-    html = _SLOT.sub(lambda slot: filled([claim_panel(report.claims[int(slot[1])])]), html)
+    html = _CLAIM_SLOT.sub(lambda slot: panel(claim_panel(report.claims[int(slot[1])])), html)
     title, end, rest = html.partition("</h1>")
-    notice = filled([report_notice(report)])
+    notice = panel(report_notice(report))
     return title + end + notice + rest if end else notice + html
 
 
-def authored_twin(site: Site, address: str) -> tuple[str, Listing]:
-    markdown, meta = get_data(read_markdown(site.lab, site.lab.site_src / address))
-    heading = re.search(r"^# +(.+)", markdown, re.MULTILINE)
-    title = str(meta.get("title") or (plain_text(heading[1]) if heading else address))
-    root = root_from(address)
-    if report := site.reports.get(address):
-        claims = [blocks_markdown([claim_panel(claim)], root) for claim in report.claims]
-        markdown = _without_fences(markdown, report, claims.__getitem__)
-        markdown = f"{markdown.rstrip()}\n\n{blocks_markdown([report_notice(report)], root)}\n"
-    return markdown, Listing(address, title, str(meta.get("description") or ""))
-
-
-def _without_fences(markdown: str, report: Report, text_for: Callable[[int], str]) -> str:
+def _with_fences_replaced(markdown: str, texts: Sequence[str]) -> str:
     lines = re.split(r"\r\n?|\n", markdown)
-    fences = find_fences(markdown)[: len(report.claims)]
-    for number, fence in reversed(list(enumerate(fences))):
-        lines[fence.first_line - 1 : fence.last_line] = ["", text_for(number), ""]
+    for fence, text in reversed(list(zip(find_fences(markdown), texts, strict=False))):
+        lines[fence.first_line - 1 : fence.last_line] = ["", text, ""]
     return "\n".join(lines)
 
 
-# ~ Writes all that a site adds to what its generator made of the hand-written pages.
-SEARCH_INDEX = "search/search_index.json"
-
-
 def write_site(site: Site, target: Path, frame: Frame, site_url: str | None) -> None:
-    listings = list(_write_pages(site, target, frame))
-    _write_files(site, target, listings)
-    _extend_search(target / SEARCH_INDEX, listings)
+    """Writes all that the site adds to the hand-written pages, which are in `target` already."""
+    listings = _write_pages(site, target, frame)
+    _extend_search_index(target / _SEARCH_INDEX, listings)
     if site_url:
         urls = [f"{site_url.rstrip('/')}/{quote(page_url(page.address))}" for page in listings]
         _write(target / "sitemap.xml", macros("frame.html").sitemap(urls))
-    others = (p for folder in target.iterdir() if folder.name != "trials" for p in _files(folder))
-    megabytes = (sum(p.stat().st_size for p in others) + write_trials(site, target, frame)) / 1e6
-    if megabytes > (limit := site.evidence.settings.max_megabytes):
+    others = [path for path in target.iterdir() if path.name != "trials"]
+    size = sum(file.stat().st_size for path in others for file in _files(path))
+    size += write_trials(site.lab, site.evidence, target, frame)
+    megabytes, limit = size / 1e6, site.evidence.settings.max_megabytes
+    if megabytes > limit:
         raise GateFailed(
             f"The site takes {megabytes:,.1f} MB even with its trials cut short, and may take "
             f"{limit:,}. Raise site.max_megabytes in evallab.yaml, or publish fewer trials."
@@ -186,22 +191,46 @@ def write_site(site: Site, target: Path, frame: Frame, site_url: str | None) -> 
 
 
 def write_twins(site: Site, target: Path) -> None:
-    _write_files(site, target, list(_write_pages(site, target, None)))
-    write_trials(site, target, None)
+    """Writes the twins alone into a folder of the user's, and touches nothing else in it.
+
+    Those of an earlier run are removed, as a task may now be private.
+    """
+    lab, target = site.lab, target.resolve()
+    if any(target.is_relative_to(folder) for folder in (lab.site_src, lab.runs, lab.bundles)):
+        raise BadInput(f"{target} is inside one of the lab's own folders. Choose another.")
+    manifest = target / _TWINS_MANIFEST
+    listed = manifest.read_text("utf-8").splitlines() if manifest.is_file() else []
+    earlier = {name for name in listed if (target / name).resolve().is_relative_to(target)}
+    with tempfile.TemporaryDirectory(dir=lab.state("staging")) as folder:
+        staging = Path(folder)
+        _write_pages(site, staging, frame=None)
+        write_trials(lab, site.evidence, staging, frame=None)
+        names = sorted(path.relative_to(staging).as_posix() for path in _files(staging))
+        if foreign := [n for n in names if n not in earlier and (target / n).exists()]:
+            raise BadInput(f"{target / foreign[0]} would be overwritten. Choose an empty folder.")
+        target.mkdir(parents=True, exist_ok=True)
+        manifest.write_text("\n".join(sorted({*names, *earlier})) + "\n", "utf-8")
+        for name in earlier.difference(names):
+            _remove_with_empty_folders(target, name)
+        for name in names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(staging / name, target / name)
+    manifest.write_text("\n".join(names) + "\n", "utf-8")
 
 
-def _write_pages(site: Site, target: Path, frame: Frame | None) -> Iterator[Listing]:
-    introductions = {}
+def _write_pages(site: Site, target: Path, frame: Frame | None) -> list[Listing]:
+    """Writes the downloads and every page but the trials', as HTML too if there is a frame."""
+    listings, introductions = [], {}
     for address in site.authored:
         try:
-            twin, listing = authored_twin(site, address)
+            twin, listing = _authored_twin(site, address)
         except BadInput:  # A gate has reported it, so this is a preview.
             continue
         _write(target / address, twin)
         if address in site.introductions:
             introductions[site.introductions[address]] = twin
         else:
-            yield listing
+            listings.append(listing)
     for address, make in site.makers.items():
         page = make()
         if address in introductions:
@@ -211,19 +240,27 @@ def _write_pages(site: Site, target: Path, frame: Frame | None) -> Iterator[List
             _write(target / address, page_markdown(page))
             if frame:
                 _write((target / address).with_suffix(".html"), frame.html(page))
-        yield Listing(address, page.title, page.summary, page.keywords, generated=True)
-
-
-def _write_files(site: Site, target: Path, listings: Sequence[Listing]) -> None:
-    files = summary_files(site.evidence)
-    files[addresses.DIGEST] = digest(site.evidence, site.name)
-    files[addresses.LLMS] = llms_text(site.name, extent(site.evidence), listings)
-    for address, text in files.items():
+        listings.append(Listing(address, page.title, page.summary, page.keywords, generated=True))
+    for address, text in summary_files(site.evidence).items():
         _write(target / address, text)
+    _write(target / addresses.DIGEST, digest(site.evidence, site.name))
+    _write(target / addresses.LLMS, llms_text(site.name, extent(site.evidence), listings))
+    return listings
 
 
-def _extend_search(path: Path, listings: Sequence[Listing]) -> None:
-    """The theme shows an entry's title and text as HTML."""
+def _authored_twin(site: Site, address: str) -> tuple[str, Listing]:
+    markdown, meta = get_data(read_markdown(site.lab, site.lab.site_src / address))
+    heading = re.search(r"^# +(.+)", markdown, re.MULTILINE)
+    title = str(meta.get("title") or (plain_text(heading[1]) if heading else address))
+    if report := site.reports.get(address):
+        root = root_from(address)
+        claims = [blocks_markdown([claim_panel(claim)], root) for claim in report.claims]
+        markdown = _with_fences_replaced(markdown, claims).rstrip()
+        markdown += f"\n\n{blocks_markdown([report_notice(report)], root)}\n"
+    return markdown, Listing(address, title, str(meta.get("description") or ""))
+
+
+def _extend_search_index(path: Path, listings: Sequence[Listing]) -> None:
     if not path.is_file():
         return
     index = json.loads(path.read_bytes())
@@ -231,10 +268,10 @@ def _extend_search(path: Path, listings: Sequence[Listing]) -> None:
     for page in listings:
         location = quote(page_url(page.address))
         if page.generated and page.summary and location not in indexed:
-            title, *texts = (
-                escape(clean(t), False) for t in (page.title, page.summary, page.keywords)
-            )
-            text = "".join(f"<p>{text}</p>" for text in texts if text)
+            # The theme shows an entry's title and text as HTML.
+            plain = (page.title, page.summary, page.keywords)
+            title, *paragraphs = (escape(clean(text), quote=False) for text in plain)
+            text = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs if paragraph)
             index["docs"].append({"location": location, "title": title, "text": text})
     _write(path, json.dumps(index, separators=(",", ":")))
 
@@ -248,36 +285,7 @@ def _write(path: Path, text: str) -> None:
     path.write_bytes(text.encode(errors="replace"))
 
 
-# ~ Replaces the twins in a folder of the user's, and touches nothing else in it.
-MANIFEST = ".evallab-twins"
-
-
-def replace_twins(site: Site, target: Path) -> None:
-    """Those of an earlier run go, as a task may now be private."""
-    target = target.resolve()
-    lab = site.lab
-    if any(target.is_relative_to(folder) for folder in (lab.site_src, lab.runs, lab.bundles)):
-        raise BadInput(f"{target} is inside one of the lab's own folders. Choose another.")
-    manifest = target / MANIFEST
-    listed = manifest.read_text("utf-8").splitlines() if manifest.is_file() else []
-    earlier = {name for name in listed if (target / name).resolve().is_relative_to(target)}
-    with tempfile.TemporaryDirectory(dir=lab.state("staging")) as staging:
-        write_twins(site, Path(staging))
-        paths = filter(Path.is_file, Path(staging).rglob("*"))
-        names = sorted(path.relative_to(staging).as_posix() for path in paths)
-        if foreign := [n for n in names if n not in earlier and (target / n).exists()]:
-            raise BadInput(f"{target / foreign[0]} would be overwritten. Choose an empty folder.")
-        target.mkdir(parents=True, exist_ok=True)
-        manifest.write_text("\n".join(sorted({*names, *earlier})) + "\n", "utf-8")
-        for name in earlier.difference(names):
-            _remove(target, name)
-        for name in names:
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(Path(staging, name), target / name)
-    manifest.write_text("\n".join(names) + "\n", "utf-8")
-
-
-def _remove(target: Path, name: str) -> None:
+def _remove_with_empty_folders(target: Path, name: str) -> None:
     (target / name).unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         for folder in Path(name).parents[:-1]:

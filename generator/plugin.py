@@ -1,4 +1,8 @@
-"""Runs MkDocs in this process, so it is found whether or not the environment is activated."""
+"""All that knows MkDocs: the commands that run it, and the plugin that joins its build to ours.
+
+MkDocs renders the hand-written pages and one empty shell, and `build.py` writes the rest. It runs
+in this process, so it is found whether or not the environment is activated.
+"""
 
 import gc
 import logging
@@ -6,11 +10,11 @@ import os
 import posixpath
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from markupsafe import Markup
 from mkdocs.commands.build import build
@@ -25,7 +29,7 @@ from mkdocs.structure.files import File, Files, InclusionLevel, get_files
 from mkdocs.structure.pages import Page
 from mkdocs_gen_files.editor import FilesEditor
 
-from generator.build import Site, replace_twins, with_claims, with_slots, write_site
+from generator.build import Site, load_site, with_claim_slots, with_claims, write_site, write_twins
 from generator.pages import addresses
 from generator.pages.method import FILES, banner
 from generator.render.blocks import page_url, root_from
@@ -36,8 +40,8 @@ from runner.records.errors import BadInput, GateFailed, LabError
 from runner.records.lab import SETTINGS_FILE, Lab
 from runner.records.text import clean
 
-# ~ What the plugin sets in MkDocs' configuration, so that a lab's `mkdocs.yml` stays short.
-THEME = Path(__file__).with_name("theme")
+_CONFIG_FILE = "mkdocs.yml"
+_THEME = Path(__file__).with_name("theme")
 _PALETTE = [
     {
         "media": f"(prefers-color-scheme: {mode})",
@@ -49,91 +53,58 @@ _PALETTE = [
         ("dark", "slate", "sunny", "light"),
     ]
 ]
+_log = get_plugin_logger("evallab")
 
 
-def load_site(config: MkDocsConfig, preview: bool) -> Site:
-    lab = Lab.find(Path(config.config_file_path).parent)
-    if Path(config.docs_dir).resolve() != lab.site_src.resolve():
-        raise BadInput("mkdocs.yml: the gates read site_src/, so it must say: docs_dir: site_src")
-    built = Path(config.site_dir).resolve()
-    if any(built.is_relative_to(f) or f.is_relative_to(built) for f in (lab.runs, lab.bundles)):
-        raise BadInput(f"mkdocs.yml: a build empties site_dir, so it cannot be {built}.")
-    pages = [file for file in get_files(config) if file.is_documentation_page()]
-    least = InclusionLevel.DRAFT if preview else InclusionLevel.NOT_IN_NAV
-    shown = [file for file in pages if file.inclusion.value >= least.value]
-    return Site(lab, config.site_name, [file.src_uri for file in shown], preview)
+def build_site(lab: Lab) -> tuple[Site, Path]:
+    """Builds the site as `mkdocs build --strict` would, and returns it with its folder."""
+    config = _load_config(lab, strict=True)
+    plugin = cast(EvalLabPlugin, config.plugins["evallab"])
+    config.plugins.on_startup(command="build", dirty=False)
+    warnings = _WarningCollector()
+    with _logging_to(warnings):
+        try:
+            build(config)
+        except Abort as error:
+            raise plugin.failure or GateFailed("\n".join(warnings.messages)) from error
+        finally:
+            config.plugins.on_shutdown()
+    return plugin.site, Path(config.site_dir)
 
 
-def apply_theme(config: MkDocsConfig) -> None:
-    theme = config.theme
-    if theme.name != "material":
-        raise BadInput("mkdocs.yml: the pages need this theme: theme: material")
-    # After the lab's own `custom_dir`, and before the theme's files.
-    theme.dirs.insert(1 if theme.custom_dir else 0, str(THEME))
-    theme.static_templates.discard("sitemap.xml")
-    if not theme.get("palette"):
-        theme["palette"] = _PALETTE
-    # The default is fetched from a third party.
-    theme["font"] = False
-    if theme.get("favicon") == "assets/images/favicon.png":
-        theme["favicon"] = "assets/evallab/icon.svg"
-    config.use_directory_urls = True
+def build_twins(lab: Lab, target: Path) -> tuple[Site, Path]:
+    """Builds only the twins, into `target`, and returns the site with that folder."""
+    site = _load_configured_site(_load_config(lab), preview=False)
+    write_twins(site, target)
+    return site, target.resolve()
 
 
-def guide_pages(site: Site, order: Sequence[str]) -> list[str]:
-    """The hand-written pages that are no report: those named in `order`, then the rest."""
-    pages = [
-        a for a in site.authored if a not in site.introductions and not a.startswith("reports/")
-    ]
+def serve_site(lab: Lab, port: int | None, open_browser: bool) -> None:
+    """Serves a preview until it is interrupted, and builds it again on every change."""
+    from mkdocs.commands.serve import serve
 
-    def place(address: str) -> tuple[int, int, str]:
-        name = Path(address).stem
-        rank = (
-            -1
-            if name in ("index", "README")
-            else order.index(name)
-            if name in order
-            else len(order)
-        )
-        return address.count("/"), rank, address
-
-    return sorted(pages, key=place)
-
-
-def navigation(pages: Sequence[str], section_titles: dict[str, str]) -> list[Any]:
-    """The pages of the first folder, then a section for each other folder."""
-    folders = defaultdict(list)
-    for address in pages:
-        folders[posixpath.dirname(address)].append(address)
-    entries: list[Any] = []
-    for folder, inside in folders.items():
-        name = posixpath.basename(folder)
-        entries += [{section_titles.get(name, name.capitalize()): inside}] if entries else inside
-    return entries
-
-
-# ~ The plugin: MkDocs renders the hand-written pages and one empty shell, and we write the rest.
-log = get_plugin_logger("evallab")
+    plugin = cast(EvalLabPlugin, _load_config(lab).plugins["evallab"])
+    progress = logging.StreamHandler()
+    progress.setFormatter(_CleanFormatter())
+    address = None if port is None else f"127.0.0.1:{port}"
+    with _logging_to(progress):
+        try:
+            serve(str(lab.root / _CONFIG_FILE), open_in_browser=open_browser, dev_addr=address)
+        except Abort as error:
+            raise plugin.failure or GateFailed("The preview could not be built.") from error
 
 
 class PluginOptions(Config):  # type: ignore[no-untyped-call]
+    """How `mkdocs.yml` arranges the guide: the hand-written pages that are no report."""
+
     guide_title = options.Type(str, default="Notes")
-    """The tab of the hand-written pages that are no report."""
     guide_order = options.ListOfItems(options.Type(str), default=[])
     guide_sections = options.DictOfItems(options.Type(str), default={})
 
 
-class Generated(File):
-    """Known to MkDocs only so that it resolves an author's links to it."""
-
-    def is_documentation_page(self) -> bool:
-        return False
-
-    def copy_file(self, dirty: bool = False) -> None:
-        pass
-
-
 class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
+    """The `evallab` plugin. MkDocs calls its methods in this order, `on_serve` for a preview."""
+
     preview = False
     failure: LabError | None = None
 
@@ -143,21 +114,24 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         gc.set_threshold(200_000, 50, 100)
 
     def on_pre_build(self, *, config: MkDocsConfig) -> None:
-        """Before MkDocs empties the site's folder, so that a failed gate leaves the last site."""
-        with self._reported():
-            apply_theme(config)
-            self.site = load_site(config, self.preview)
+        """Runs the gates before MkDocs empties its folder, so a failure leaves the last site."""
+        with self._keeping_failure():
+            _apply_theme(config)
+            self.site = _load_configured_site(config, self.preview)
         findings = self.site.findings
         for warning in findings.warnings:
-            log.info(clean(f"warning: {warning}"))
+            _log.info(clean(f"warning: {warning}"))
         for problem in findings.problems:
-            log.info(clean(f"problem: {problem}"))
-        self._guide = guide_pages(self.site, self.config.guide_order)
-        guide = [Tab(self.config.guide_title, a, tuple(self._guide)) for a in self._guide[:1]]
-        self._frame = Frame((*TABS, *guide), banner(findings, self.site.evidence))
-        config.nav = config.nav or navigation(self._guide, self.config.guide_sections)
+            _log.info(clean(f"problem: {problem}"))
+        self._guide = _guide_pages(self.site, self.config.guide_order)
+        tabs = list(TABS)
+        if self._guide:
+            tabs.append(Tab(self.config.guide_title, self._guide[0], tuple(self._guide)))
+        self._frame = Frame(tuple(tabs), banner(findings, self.site.evidence))
+        config.nav = config.nav or _navigation(self._guide, self.config.guide_sections)
 
     def on_files(self, files: Files, /, *, config: MkDocsConfig) -> Files:
+        """Adds the shell, and a target for links to each file that we will write."""
         self._scratch = tempfile.TemporaryDirectory(prefix="evallab-")
         editor = FilesEditor(files, config, self._scratch.name)
         with editor.open(SHELL_ADDRESS, "w") as shell:
@@ -166,30 +140,33 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         # A freeze may name a task that was made private later.
         for file in [file for file in files if file.src_uri.endswith(SUFFIX)]:
             files.remove(file)
+        unlisted = InclusionLevel.NOT_IN_NAV
         for file in files.documentation_pages():
             if file.src_uri not in self._guide:
-                file.inclusion = InclusionLevel.NOT_IN_NAV
+                file.inclusion = unlisted
         for path in self.site.paths.difference(self.site.authored):
             if clashing := files.get_file_from_path(path):
                 files.remove(clashing)
-            place = path if path in FILES else f"{page_url(path)}index.html"
-            level = InclusionLevel.NOT_IN_NAV
-            files.append(
-                Generated(path, None, config.site_dir, True, dest_uri=place, inclusion=level)
-            )
+            uri = path if path in FILES else f"{page_url(path)}index.html"
+            file = _LinkTarget(path, None, config.site_dir, True, dest_uri=uri, inclusion=unlisted)
+            files.append(file)
         return files
 
     def on_page_markdown(self, markdown: str, /, *, page: Page, **_: Any) -> str:
         if "title" in page.meta:  # The theme would show it as HTML, on every page.
             page.meta["title"] = escape(str(page.meta["title"]))
         report = self.site.reports.get(page.file.src_uri)
-        return with_slots(markdown, report) if report else markdown
+        return with_claim_slots(markdown, report) if report else markdown
 
     def on_page_content(self, html: str, /, *, page: Page, **_: Any) -> str:
         report = self.site.reports.get(page.file.src_uri)
         return with_claims(html, report) if report else html
 
+    def on_template_context(self, context: Any, /, **_: Any) -> Any:
+        return context | {"lab": self._frame.slots("", f"{context['base_url'].rstrip('/')}/")}
+
     def on_page_context(self, context: Any, /, *, page: Page, **_: Any) -> Any:
+        """Fills the theme's slots for a hand-written page. The shell gets their marks instead."""
         address = page.file.src_uri
         if address == SHELL_ADDRESS:
             return context | {"lab": SLOTS}
@@ -201,10 +178,8 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
             slots["title"] = escape(Markup(page.title).striptags())
         return context | {"lab": slots}
 
-    def on_template_context(self, context: Any, /, **_: Any) -> Any:
-        return context | {"lab": self._frame.slots("", f"{context['base_url'].rstrip('/')}/")}
-
     def on_post_page(self, output: str, /, *, page: Page, **_: Any) -> str:
+        """Keeps the rendered shell as the frame of our pages, and out of the site."""
         if page.file.src_uri != SHELL_ADDRESS:
             return output
         self._frame = self._frame.with_shell(output)
@@ -213,12 +188,10 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
     @event_priority(-100)  # After the search index is written.
     def on_post_build(self, *, config: MkDocsConfig) -> None:
         self._scratch.cleanup()
-        with self._reported():
+        with self._keeping_failure():
             write_site(self.site, Path(config.site_dir), self._frame, config.site_url)
 
-    def on_serve(
-        self, server: LiveReloadServer, /, *, config: MkDocsConfig, builder: Callable[..., Any]
-    ) -> LiveReloadServer:
+    def on_serve(self, server: LiveReloadServer, /, **_: Any) -> LiveReloadServer:
         lab = self.site.lab
         for folder in (lab.runs, lab.bundles):
             folder.mkdir(exist_ok=True)
@@ -228,7 +201,7 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         return server
 
     @contextmanager
-    def _reported(self) -> Iterator[None]:
+    def _keeping_failure(self) -> Iterator[None]:
         try:
             yield
         except LabError as error:
@@ -236,12 +209,17 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
             raise PluginError(clean(str(error))) from error
 
 
-# ~ Runs MkDocs in this process, so it is found whether or not the environment is activated.
-CONFIGURATION = "mkdocs.yml"
-Handler = TypeVar("Handler", bound=logging.Handler)
+class _LinkTarget(File):
+    """A file that we write, known to MkDocs only so that it resolves an author's links to it."""
+
+    def is_documentation_page(self) -> bool:
+        return False
+
+    def copy_file(self, dirty: bool = False) -> None:
+        pass
 
 
-class _Collector(logging.Handler):
+class _WarningCollector(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.messages: list[str] = []
@@ -250,70 +228,92 @@ class _Collector(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-class _Progress(logging.Formatter):
+class _CleanFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return clean(super().format(record))
 
 
-def build_site(lab: Lab) -> tuple[Site, Path]:
-    """As `mkdocs build --strict`."""
-    config = _load(lab, strict=True)
-    plugin = cast(EvalLabPlugin, config.plugins["evallab"])
-    config.plugins.on_startup(command="build", dirty=False)
-    with _logging_to(_Collector()) as collector:
-        try:
-            build(config)
-        except Abort as error:
-            raise plugin.failure or GateFailed("\n".join(collector.messages)) from error
-        finally:
-            config.plugins.on_shutdown()
-    return plugin.site, Path(config.site_dir)
-
-
-def build_twins(lab: Lab, target: Path) -> Site:
-    site = load_site(_load(lab), preview=False)
-    replace_twins(site, target)
-    return site
-
-
-def serve_site(lab: Lab, port: int | None, open_browser: bool) -> None:
-    from mkdocs.commands.serve import serve
-
-    plugin = cast(EvalLabPlugin, _load(lab).plugins["evallab"])
-    progress = logging.StreamHandler()
-    progress.setFormatter(_Progress())
-    address = None if port is None else f"127.0.0.1:{port}"
-    with _logging_to(progress):
-        try:
-            serve(str(lab.root / CONFIGURATION), open_in_browser=open_browser, dev_addr=address)
-        except Abort as error:
-            raise plugin.failure or GateFailed("The preview could not be built.") from error
-
-
-def _load(lab: Lab, strict: bool = False) -> MkDocsConfig:
-    path = lab.root / CONFIGURATION
+def _load_config(lab: Lab, strict: bool = False) -> MkDocsConfig:
+    path = lab.root / _CONFIG_FILE
     if not path.is_file():
         raise BadInput(f"{path} is missing. Copy it from a new lab: evallab init --empty DIR")
-    # Git keeps no empty folder.
-    lab.site_src.mkdir(exist_ok=True)
+    lab.site_src.mkdir(exist_ok=True)  # Git keeps no empty folder.
     os.environ.setdefault("NO_MKDOCS_2_WARNING", "1")
-    with _logging_to(_Collector()) as collector:
+    warnings = _WarningCollector()
+    with _logging_to(warnings):
         try:
             config = load_config(str(path), strict=strict)
         except (Abort, ConfigurationError) as error:
-            causes = collector.messages or [error.message]
-            raise BadInput("\n".join(f"{CONFIGURATION}: {cause}" for cause in causes)) from error
+            causes = warnings.messages or [error.message]
+            raise BadInput("\n".join(f"{_CONFIG_FILE}: {cause}" for cause in causes)) from error
     if "evallab" not in config.plugins:
-        raise BadInput(f'{CONFIGURATION}: "plugins" must list evallab, which runs the gates.')
+        raise BadInput(f'{_CONFIG_FILE}: "plugins" must list evallab, which runs the gates.')
     return config
 
 
 @contextmanager
-def _logging_to(handler: Handler) -> Iterator[Handler]:
+def _logging_to(handler: logging.Handler) -> Iterator[None]:
     logger = logging.getLogger("mkdocs")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
-        yield handler
+        yield
     finally:
         logger.removeHandler(handler)
+
+
+def _apply_theme(config: MkDocsConfig) -> None:
+    """Sets what our pages need of the theme, so that a lab's `mkdocs.yml` stays short."""
+    theme = config.theme
+    if theme.name != "material":
+        raise BadInput("mkdocs.yml: the pages need this theme: theme: material")
+    # After the lab's own `custom_dir`, and before the theme's files.
+    theme.dirs.insert(1 if theme.custom_dir else 0, str(_THEME))
+    theme.static_templates.discard("sitemap.xml")
+    if not theme.get("palette"):
+        theme["palette"] = _PALETTE
+    theme["font"] = False  # The default is fetched from a third party.
+    if theme.get("favicon") == "assets/images/favicon.png":
+        theme["favicon"] = "assets/evallab/icon.svg"
+    config.use_directory_urls = True
+
+
+def _load_configured_site(config: MkDocsConfig, preview: bool) -> Site:
+    lab = Lab.find(Path(config.config_file_path).parent)
+    if Path(config.docs_dir).resolve() != lab.site_src.resolve():
+        raise BadInput("mkdocs.yml: the gates read site_src/, so it must say: docs_dir: site_src")
+    built = Path(config.site_dir).resolve()
+    if any(built.is_relative_to(f) or f.is_relative_to(built) for f in (lab.runs, lab.bundles)):
+        raise BadInput(f"mkdocs.yml: a build empties site_dir, so it cannot be {built}.")
+    pages = [file for file in get_files(config) if file.is_documentation_page()]
+    least = InclusionLevel.DRAFT if preview else InclusionLevel.NOT_IN_NAV
+    authored = [file.src_uri for file in pages if file.inclusion.value >= least.value]
+    return load_site(lab, config.site_name, authored, preview)
+
+
+def _guide_pages(site: Site, order: Sequence[str]) -> list[str]:
+    """Returns the guide's pages, at each depth an index, then those in `order`, then the rest."""
+
+    def place(address: str) -> tuple[int, int, str]:
+        name, depth = Path(address).stem, address.count("/")
+        if name in ("index", "README"):
+            return depth, -1, address
+        return depth, order.index(name) if name in order else len(order), address
+
+    pages = [address for address in site.authored if not address.startswith("reports/")]
+    return sorted((address for address in pages if address not in site.introductions), key=place)
+
+
+def _navigation(pages: Sequence[str], section_titles: dict[str, str]) -> list[Any]:
+    """Returns MkDocs' `nav`: the pages of the first folder, then a section for each other."""
+    folders = defaultdict(list)
+    for address in pages:
+        folders[posixpath.dirname(address)].append(address)
+    entries: list[Any] = []
+    for folder, inside in folders.items():
+        name = posixpath.basename(folder)
+        if entries:
+            entries.append({section_titles.get(name, name.capitalize()): inside})
+        else:
+            entries += inside
+    return entries

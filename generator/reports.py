@@ -1,28 +1,30 @@
-"""Pins the trials that a report's claims rest on."""
+"""An author's tools for a report: a first draft with true claims, and a freeze of its evidence."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from generator.analysis.capabilities import Capability, capabilities
-from generator.analysis.claims import excluded_by_hand, objections, support_for
+from generator.analysis.capabilities import capabilities
+from generator.analysis.claims import excluded_by_hand, find_fences, objections, support_for
 from generator.analysis.comparisons import leaderboards
 from generator.analysis.pins import ClaimEvidence, selections
 from generator.analysis.statistics import Verdict
-from generator.analysis.subjects import Subject, awaits_review, subject_names, subjects_of
-from generator.analysis.summaries import Group, total_of, totals_of
+from generator.analysis.subjects import awaits_review, select_trials, subject_names, subjects_of
+from generator.analysis.summaries import Group, group_trials, total_of, totals_of, trials_of
 from generator.analysis.wording import TESTS_TASKS, imported_note, listed
-from generator.gates.reports import Report, check_report, pins_path, read_pins
+from generator.gates.findings import markdown_paths
+from generator.gates.reports import REPORTS_FOLDER, Report, check_report, pins_path, read_pins
+from runner.records.bundles import load_catalog
 from runner.records.claim import Claim, Freeze, Selection, digest_of
-from runner.records.errors import BadInput, GateFailed
+from runner.records.errors import BadInput, GateFailed, did_you_mean
+from runner.records.fields import is_name
 from runner.records.lab import Lab
+from runner.records.store import load_runs
 from runner.records.text import counted, markdown_block, markdown_inline
 
-# ~ The first draft of a report: true claims, for its author to interpret.
 _SECTIONS: dict[Verdict, tuple[str, str]] = {
     "well": ("Did well", "What do these tasks have in common? Were the passes clean on review?"),
     "poorly": ("Did poorly", "Why did it fail? Read the failed trials before you generalise."),
@@ -30,44 +32,104 @@ _SECTIONS: dict[Verdict, tuple[str, str]] = {
 }
 
 
-def draft_report(title: str, groups: Sequence[Group], evidence: ClaimEvidence) -> str:
-    """`groups` are the published ones that the report is about."""
-    names = subject_names([*subjects_of(evidence.trials), *(group.subject for group in groups)])
-    subjects = [capability for capability in capabilities(groups) if capability.fair]
-    draft = _Draft(subjects, names, evidence)
-    return "\n\n".join([f"# {markdown_inline(title)}", *draft.paragraphs()]) + "\n"
+def draft_report(
+    lab: Lab, name: str, select: list[str] | None, harnesses: list[str] | None
+) -> tuple[Path, int]:
+    """Writes a draft on the selected trials, and returns its path and its number of claims."""
+    name = name.removesuffix(".md")
+    if not is_name(name) or name.lower() in ("index", "readme"):
+        hint = 'Use letters, digits and "-": codex-baseline.'
+        raise BadInput(f'"{name}" cannot name a report. {hint}')
+    path = lab.site_src / REPORTS_FOLDER / f"{name}.md"
+    for file in (path, pins_path(path)):
+        if file.exists():
+            raise BadInput(f"{lab.relative(file)} exists. Choose another name, or remove it.")
+    evidence = _load_evidence(lab)
+    trials = select_trials(evidence.trials, evidence.catalog, select)
+    groups = group_trials(trials, evidence.catalog)
+    if harnesses:
+        wanted = {subject for one in harnesses for subject in subjects_of(trials_of(one, trials))}
+        groups = [group for group in groups if group.subject in wanted]
+    if not any(group.fair for group in groups):
+        raise BadInput("No published task has a fair trial to report on. See: evallab status")
+    title = name[0].upper() + name[1:].replace("-", " ").replace("_", " ")
+    text = "\n\n".join(_ReportDraft(groups, evidence).paragraphs(title)) + "\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
+    return path, len(find_fences(text))
 
 
-@dataclass(frozen=True)
-class _Draft:
-    subjects: Sequence[Capability]
-    names: dict[Subject, str]
-    evidence: ClaimEvidence
+def find_report(lab: Lab, name: str | None) -> Path:
+    """Returns the page that a name or a path stands for, or with neither the only report."""
+    pages, folder = list(markdown_paths(lab)), lab.site_src / REPORTS_FOLDER
+    reports = {page.stem: page for page in pages if folder in page.parents}
+    if name is None:
+        if not reports:
+            raise BadInput("There is no report yet. Draft one with: evallab report new NAME")
+        if len(reports) > 1:
+            raise BadInput(f"Name the report to freeze: {', '.join(reports)}.")
+        return next(iter(reports.values()))
+    for path in (folder / f"{name}.md", folder / name, Path(name).resolve(), lab.root / name):
+        if path in pages:
+            return path
+    raise BadInput(f'There is no report "{name}". {did_you_mean(name, reports)}')
 
-    @property
-    def groups(self) -> list[Group]:
-        return [group for capability in self.subjects for group in capability.groups]
 
-    def paragraphs(self) -> Iterator[str]:
-        yield _prompt("Say in two sentences what you wanted to know, and what you found.")
+def freeze_report(lab: Lab, path: Path, *, keep: bool) -> Report:
+    """Pins the trials that a report's claims rest on. Nothing is written unless all claims hold.
+
+    With `keep`, earlier pins stay as of their own time.
+    """
+    evidence = _load_evidence(lab)
+    earlier = read_pins(lab, path) if keep else None
+    kept = {selection: evidence.completed(pin) for selection, pin in (earlier or {}).items()}
+    report = check_report(lab, path, evidence, kept, frozen=False)
+    if report.problems:
+        outcome = "Its earlier freeze stands" if pins_path(path).exists() else "It was not frozen"
+        raise GateFailed(f"{outcome}: mend these, and freeze it again.", report.problems)
+    if not report.claims:
+        raise BadInput(f"{lab.relative(path)} has no claim, so there is nothing to freeze.")
+    freeze = Freeze(pins=report.pins, digest=digest_of(report.pins))
+    staged = lab.state("staging") / pins_path(path).name
+    staged.write_text(freeze.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
+    staged.replace(pins_path(path))
+    return report
+
+
+def _load_evidence(lab: Lab) -> ClaimEvidence:
+    return ClaimEvidence(load_runs(lab).checked(), load_catalog(lab).checked())
+
+
+class _ReportDraft:
+    """The text of a first draft about some published groups, for its author to interpret."""
+
+    def __init__(self, groups: Sequence[Group], evidence: ClaimEvidence) -> None:
+        self.evidence = evidence
+        self.names = subject_names([*subjects_of(evidence.trials), *(g.subject for g in groups)])
+        self.capabilities = [capability for capability in capabilities(groups) if capability.fair]
+        self.groups = [group for capability in self.capabilities for group in capability.groups]
+
+    def paragraphs(self, title: str) -> Iterator[str]:
+        yield f"# {markdown_inline(title)}"
+        yield _note("Say in two sentences what you wanted to know, and what you found.")
         yield from _section("Conditions", self._conditions(), "")
         yield from _section("Overall", [*self._overall(), *self._leads()], "")
         for verdict, (heading, question) in _SECTIONS.items():
             claims = list(self._verdict_claims(verdict))
-            yield from _section(heading, [*claims, _prompt(question)] if claims else [], "No task.")
+            if claims:
+                claims.append(_note(question))
+            yield from _section(heading, claims, "No task.")
         yield from _section("Still unclear", _bullets(self._unclear()), "No task.")
         yield from _section("Exclusions", _bullets(self._exclusions()), "No trial was left out.")
         yield "## Recommendations"
-        yield _prompt("What should a reader do? Rest each piece of advice on a claim above.")
+        yield _note("What should a reader do? Rest each piece of advice on a claim above.")
         yield from _section("Limits", _bullets(dict.fromkeys(self._limits())), "")
 
     def _conditions(self) -> Iterator[str]:
-        for capability in self.subjects:
+        for capability in self.capabilities:
             yield f"**{markdown_inline(self.names[capability.subject])}**"
-            # Every claim shows them in full.
-            brief = (
-                pair for pair in capability.conditions if pair[0] not in ("Harness", "Command")
-            )
+            # Every claim shows the conditions in full.
+            brief = [c for c in capability.conditions if c[0] not in ("Harness", "Command")]
             yield from _bullets(f"{name}: {text}" for name, text in brief)
 
     def _overall(self) -> Iterator[str]:
@@ -78,7 +140,7 @@ class _Draft:
                 yield self._claim(total.groups, says, passed=total.passed, trials=total.trials)
 
     def _leads(self) -> Iterator[str]:
-        """Only those that survive the leaderboard's correction for multiple comparisons."""
+        """Yields a claim for each lead that survives the correction for multiple comparisons."""
         for ranking in (r for board in leaderboards(self.groups) for r in board.rankings):
             first, *others = ranking.entries
             for rival in (entry.total.subject for entry in others):
@@ -97,12 +159,12 @@ class _Draft:
                 yield self._claim(groups, says, **keys)
 
     def _claim(self, groups: Sequence[Group], predicate: str, **assertions: Any) -> str:
-        """The fence, having passed the same checks as any other; or else why there is none."""
+        """Returns a claim's fence if it passes the checks of any other, or else a note why not."""
         name = self.names[groups[0].subject]
         keys: dict[str, Any] = {"says": f"{name} {predicate}", "harness": name}
         now = datetime.now(UTC)
         try:
-            keys |= self._naming([group for group in groups if group.fair], now) | assertions
+            keys |= self._task_keys([group for group in groups if group.fair], now) | assertions
             claim = Claim(**keys)
             pins = [self.evidence.pin(selection, now) for selection in selections(claim)]
             against = excluded_by_hand(support_for(claim, pins, self.evidence))
@@ -110,23 +172,27 @@ class _Draft:
                 keys["excluded"] = number
             found = next(objections(support_for(Claim(**keys), pins, self.evidence)), None)
         except BadInput as error:
-            return _prompt(f"No claim was drafted for {name}. {error}")
+            return _note(f"No claim was drafted for {name}. {error}")
         if found:
-            return _prompt(f"No claim was drafted for {name}: it {found.message} {found.fix}")
-        return markdown_block(_yaml(keys), "claim")
+            return _note(f"No claim was drafted for {name}: it {found.message} {found.fix}")
+        text = yaml.safe_dump(
+            keys, sort_keys=False, default_flow_style=None, allow_unicode=True, width=96
+        )
+        return markdown_block(text, "claim")
 
-    def _naming(self, groups: Sequence[Group], now: datetime) -> dict[str, Any]:
-        """The shortest keys that name just these tasks."""
+    def _task_keys(self, groups: Sequence[Group], now: datetime) -> dict[str, Any]:
+        """Returns the shortest keys of a claim that name just these tasks."""
         first, tasks = groups[0], [group.task for group in groups]
         suite: dict[str, Any] = {"suite": first.suite}
-        for keys in (suite, suite | {"eval_type": first.eval_type}) if len(tasks) > 3 else ():
-            selection = Selection(harness=self.names[first.subject], **keys)
-            if set(self.evidence.pin(selection, now).tasks) == set(tasks):
-                return keys
+        if len(tasks) > 3:
+            for keys in (suite, suite | {"eval_type": first.eval_type}):
+                selection = Selection(harness=self.names[first.subject], **keys)
+                if set(self.evidence.pin(selection, now).tasks) == set(tasks):
+                    return keys
         return (suite if first.subject.imported else {}) | {"tasks": tasks}
 
     def _unclear(self) -> Iterator[str]:
-        for capability in self.subjects:
+        for capability in self.capabilities:
             name = self.names[capability.subject]
             if unclear := capability.by_verdict["unclear"]:
                 tasks = listed((f"{g.task} ({g.passed} of {g.trials})" for g in unclear), 20)
@@ -151,12 +217,9 @@ class _Draft:
         if public := sum(bool(task.public_fix or task.fixed_in) for task in bundles.values()):
             tasks = counted(public, "task")
             yield f"The fix for {tasks} is public, and may be in a model's training data."
-        for capability in self.subjects:
-            subject, name, fair = (
-                capability.subject,
-                self.names[capability.subject],
-                capability.fair,
-            )
+        for capability in self.capabilities:
+            subject, fair = capability.subject, capability.fair
+            name = self.names[subject]
             if subject.tests_tasks:
                 yield f"{name}: {TESTS_TASKS}"
             if subject.imported:
@@ -179,30 +242,6 @@ def _bullets(lines: Iterable[str]) -> list[str]:
     return [text] if text else []
 
 
-def _prompt(text: str) -> str:
-    """For the author alone: a comment, which the page does not show."""
+def _note(text: str) -> str:
+    """Returns a comment for the author alone, which the page does not show."""
     return f"<!-- {' '.join(text.split()).replace('>', '›')} -->"
-
-
-def _yaml(keys: dict[str, Any]) -> str:
-    return yaml.safe_dump(
-        keys, sort_keys=False, default_flow_style=None, allow_unicode=True, width=96
-    )
-
-
-# ~ Pins the trials that a report's claims rest on.
-def freeze_report(lab: Lab, path: Path, evidence: ClaimEvidence, *, keep: bool) -> Report:
-    """With `keep`, earlier pins stay as of their own time. Nothing is written unless all holds."""
-    earlier = (read_pins(lab, path) or {}) if keep else {}
-    kept = {selection: evidence.completed(pin) for selection, pin in earlier.items()}
-    report = check_report(lab, path, evidence, kept, frozen=False)
-    if report.problems:
-        outcome = "Its earlier freeze stands" if pins_path(path).exists() else "It was not frozen"
-        raise GateFailed(f"{outcome}: mend these, and freeze it again.", report.problems)
-    if not report.claims:
-        raise BadInput(f"{lab.relative(path)} has no claim, so there is nothing to freeze.")
-    freeze = Freeze(pins=report.pins, digest=digest_of(report.pins))
-    staged = lab.state("staging") / pins_path(path).name
-    staged.write_text(freeze.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
-    staged.replace(pins_path(path))
-    return report

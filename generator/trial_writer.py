@@ -1,4 +1,7 @@
-"""Writes the trials' pages: each within its share of the site, and only those not yet cached."""
+"""The frame around every page, and the trials' pages: each cut to its share, and cached."""
+
+# Paths are strings here: tens of thousands of Path objects would double the time of a rebuild.
+# ruff: noqa: PTH102, PTH108, PTH116, PTH208
 
 import errno
 import json
@@ -10,18 +13,19 @@ import shutil
 import signal
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from hashlib import sha256
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 from filelock import FileLock
 
 import generator
 from generator.pages import addresses
+from generator.pages.evidence import SiteEvidence
 from generator.pages.trial import trial_page
 from generator.pages.trial_view import (
     BYTES_PER_CHARACTER,
@@ -36,22 +40,33 @@ from generator.render.excerpts import level
 from generator.render.html import blocks_html, macros, page_html, text_html
 from generator.render.markdown import page_markdown
 from runner import records
+from runner.records.lab import Lab
 from runner.records.stored import EVENTS, PASSED_TESTS, REPORT, StoredTrial
 
-if TYPE_CHECKING:
-    from generator.build import Site
-
-# ~ What surrounds a page. The theme is rendered once, with slots that each page then fills.
 # Deeper than any real page, so that its way up to the root occurs nowhere else in the theme.
 SHELL_ADDRESS = "evallab-shell/1/2/3/4/5/6/index.md"
-_SHELL_ROOT = root_from(SHELL_ADDRESS).rstrip("/")
 SLOTS = {name: f"@evallab-{name}@" for name in ("title", "twin", "tabs", "before", "body")}
-_NAMES = {mark: name for name, mark in SLOTS.items()}
-_NAMES |= {_SHELL_ROOT: "root", page_url(SHELL_ADDRESS): "url"}
+_SLOT_NAMES = {mark: name for name, mark in SLOTS.items()}
+_SLOT_NAMES |= {root_from(SHELL_ADDRESS).rstrip("/"): "root", page_url(SHELL_ADDRESS): "url"}
+
+_THEME_BYTES = 4_000_000
+_BYTES_ELSEWHERE = 3_500  # A trial's rows in tables, and its part of the downloads.
+_PLANNED_PART = 0.95
+_LARGEST_SHARE = 16_000_000
+_STEPS_PER_DOUBLING = 4
+_NEVER_SHOWN = (EVENTS, PASSED_TESTS, REPORT)
+
+_TRIALS_PER_WORKER = 400  # With fewer, starting another interpreter takes longer than it saves.
+_MOST_WORKERS = 4
+_TRIALS_PER_CHUNK = 100
+
+# Each file's name, size and time. The last two show whether the site's copy was since edited.
+_CachedFiles = list[tuple[str, int, int]]
 
 
-@dataclass(frozen=True)
-class Tab:
+class Tab(NamedTuple):
+    """A link at the top of every page, marked as current on the pages in its folders."""
+
     name: str
     address: str
     folders: tuple[str, ...]
@@ -72,210 +87,101 @@ TABS = (
 
 @dataclass(frozen=True)
 class Frame:
+    """What surrounds a page. The theme is rendered once, as a shell whose slots each page fills."""
+
     tabs: tuple[Tab, ...]
     banner: Sequence[Block]
-    parts: Sequence[str] = field(default=())
+    parts: Sequence[str] = ()
     """The theme's HTML, alternating with the marks of its slots."""
 
     def with_shell(self, html: str) -> "Frame":
-        """It is split once, so a page's own text is never searched for marks."""
+        """Returns the frame with the shell split at its marks, so no page is searched for any."""
         compact = re.sub(r"\n\s+", "\n", html)
-        parts = re.split(f"({'|'.join(map(re.escape, _NAMES))})", compact)
+        parts = re.split(f"({'|'.join(map(re.escape, _SLOT_NAMES))})", compact)
         return Frame(self.tabs, self.banner, parts)
 
     def slots(self, address: str, root: str) -> dict[str, str]:
-        """Those that do not depend on what the page says."""
+        """Returns the HTML of the slots that do not depend on what the page says."""
+        current = next((tab for tab in self.tabs if tab.holds(address)), None)
         return {
             "twin": escape(root + quote(address)) if address else "",
-            "tabs": _tabs(self.tabs, next((t for t in self.tabs if t.holds(address)), None), root),
+            "tabs": _tabs_html(self.tabs, current, root),
             "before": blocks_html(self.banner if address != addresses.PROBLEMS else (), root),
         }
 
     def html(self, page: Page) -> str:
+        """Returns the page as a whole HTML document."""
         url = page_url(page.address)
         root = root_from(url)
         values = self.slots(page.address, root)
         values |= {"title": text_html(page.title), "body": page_html(page)}
         values |= {"root": root.rstrip("/"), "url": quote(url)}
-        return "".join([values[_NAMES[p]] if at % 2 else p for at, p in enumerate(self.parts)])
+        parts = list(self.parts)
+        parts[1::2] = [values[_SLOT_NAMES[mark]] for mark in parts[1::2]]
+        return "".join(parts)
 
 
 @lru_cache
-def _tabs(tabs: tuple[Tab, ...], current: Tab | None, root: str) -> str:
+def _tabs_html(tabs: tuple[Tab, ...], current: Tab | None, root: str) -> str:
     return str(macros("frame.html").tabs(tabs, current, root))
 
 
-# ~ How much of the site one trial may take.
-_THEME_BYTES = 4_000_000
-# Its rows in tables, and its part of the downloads.
-_BYTES_ELSEWHERE = 3_500
-_PLANNED_PART = 0.95
-_LARGEST_SHARE = 16_000_000
-_STEPS_PER_DOUBLING = 4
-_NEVER_SHOWN = (EVENTS, PASSED_TESTS, REPORT)
-
-
-def trial_share(trials: Sequence[StoredTrial], megabytes: int) -> int:
-    """In bytes. What small trials do not need goes to the large ones."""
-    room = int(megabytes * 1e6 * _PLANNED_PART) - _THEME_BYTES - _BYTES_ELSEWHERE * len(trials)
-    share = max(level([_need(trial) for trial in trials], room, _LARGEST_SHARE), FIXED_BYTES)
-    # It falls in steps, so that one more trial seldom changes the pages of the others.
-    return int(2 ** (math.floor(math.log2(share) * _STEPS_PER_DOUBLING) / _STEPS_PER_DOUBLING))
-
-
-def _need(trial: StoredTrial) -> int:
-    """To show its files in the page and the twin, and to attach them."""
-    paths = [f"{trial.folder}/{name}" for name in trial.result.files if name not in _NEVER_SHOWN]
-    for regrade in trial.regrades[-1:]:
-        paths += [f"{trial.folder_of(regrade)}/{name}" for name in regrade.files]
-    return FIXED_BYTES + int(sum(map(file_size, paths)) * (BYTES_PER_CHARACTER + 1.5))
-
-
-# ~ Keeps the files of each trial's page between builds, as hard links to the site's own.
-# Paths are strings here: tens of thousands of Path objects would double the time of a rebuild.
-# ruff: noqa: PTH102, PTH108, PTH116, PTH208
-
-
-Entry = list[tuple[str, int, int]]
-"""Each file's name, size and time. The last two show whether the site's copy was since edited."""
-
-_INDEX = "index.json"
-
-
-class TrialCache:
-    def __init__(self, folder: Path, wanted: Collection[str]) -> None:
-        """Drops all but the sound entries whose keys are wanted."""
-        folder.mkdir(exist_ok=True)
-        self._folder = str(folder)
-        self._entries = {
-            key: entry
-            for key, entry in _read_index(folder / _INDEX).items()
-            if key in wanted and entry == self._describe(key, [name for name, _, _ in entry])
-        }
-        kept = {f"{key}-{at}" for key, entry in self._entries.items() for at in range(len(entry))}
-        for name in set(os.listdir(self._folder)) - kept:
-            os.unlink(f"{self._folder}/{name}")
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._entries
-
-    @property
-    def size(self) -> int:
-        return sum(size for entry in self._entries.values() for _, size, _ in entry)
-
-    def restore(self, key: str, folder: str) -> None:
-        os.mkdir(folder)
-        for at, (name, _, _) in enumerate(self._entries[key]):
-            _link(f"{self._folder}/{key}-{at}", f"{folder}/{name}")
-
-    def keep(self, key: str, folder: str, names: list[str]) -> None:
-        for at, name in enumerate(names):
-            _link(f"{folder}/{name}", f"{self._folder}/{key}-{at}")
-        self._entries[key] = self._describe(key, names)
-
-    def save(self) -> None:
-        Path(self._folder, _INDEX).write_text(json.dumps(self._entries))
-
-    def _describe(self, key: str, names: list[str]) -> Entry:
-        try:
-            found = [os.stat(f"{self._folder}/{key}-{at}") for at in range(len(names))]
-        except FileNotFoundError:
-            return []
-        return [(name, s.st_size, s.st_mtime_ns) for name, s in zip(names, found, strict=True)]
-
-
-def _read_index(path: Path) -> dict[str, Entry]:
-    try:
-        stored = json.loads(path.read_bytes())
-    except (OSError, ValueError):  # There is none yet, or a build was killed while writing it.
-        return {}
-    return {key: [(name, size, at) for name, size, at in entry] for key, entry in stored.items()}
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EMLINK):
-            raise
-        shutil.copyfile(source, target)
-
-
-# ~ Writes the trials' pages: each within its share of the site, and only those not yet cached.
-# With fewer, starting another interpreter takes longer than it saves.
-_TRIALS_PER_WORKER = 400
-_MOST_WORKERS = 4
-_TRIALS_PER_CHUNK = 100
-
-
-class TrialPageJob(NamedTuple):
-    trial: StoredTrial
-    setting: Setting
-    folder: str
-
-
-def write_trials(site: "Site", target: Path, frame: Frame | None) -> int:
-    """Returns the bytes written. Without a frame it writes the twins alone."""
-    evidence = site.evidence
-    share = trial_share(evidence.trials, evidence.settings.max_megabytes)
+def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | None) -> int:
+    """Writes each trial's page and returns their bytes. With no frame: the twins alone, and 0."""
+    share = _trial_share(evidence.trials, evidence.settings.max_megabytes)
     jobs = [
-        TrialPageJob(trial, setting, f"{target}/trials/{trial.result.task}/{trial.id}")
+        _TrialPageJob(trial, setting, f"{target}/trials/{trial.result.task}/{trial.id}")
         for trial, setting in with_settings(evidence, share, attach=frame is not None)
     ]
     shutil.rmtree(target / "trials", ignore_errors=True)
     for task in {job.trial.result.task for job in jobs}:
         (target / "trials" / task).mkdir(parents=True, exist_ok=True)
     if frame is None:
-        list(_write_all(jobs, None))
+        list(_write_pages(jobs, None))
         return 0
-    keyed = dict(zip(_keys(jobs, frame), jobs, strict=True))
-    folder = site.lab.state("site") / ("preview" if evidence.preview else "build")
+    keyed = dict(zip(_cache_keys(jobs, frame), jobs, strict=True))
+    folder = lab.state("site") / ("preview" if evidence.preview else "build")
     with FileLock(f"{folder}.lock"):
-        cache = TrialCache(folder, keyed)
-        new = {key: job for key, job in keyed.items() if key not in cache}
-        for key in keyed.keys() - new.keys():
+        cache = _TrialPageCache(folder, keyed)
+        new = {key: job for key, job in keyed.items() if key not in cache.entries}
+        for key in cache.entries:
             cache.restore(key, keyed[key].folder)
-        for key, names in zip(new, _write_all([*new.values()], frame), strict=True):
+        for key, names in zip(new, _write_pages([*new.values()], frame), strict=True):
             cache.keep(key, new[key].folder, names)
         cache.save()
-    return cache.size
+    return sum(size for files in cache.entries.values() for _, size, _ in files)
 
 
-def _write_all(jobs: Sequence[TrialPageJob], frame: Frame | None) -> Iterator[list[str]]:
-    write = partial(_write, frame=frame)
-    workers = min(len(jobs) // _TRIALS_PER_WORKER, os.cpu_count() or 1, _MOST_WORKERS)
-    if workers < 2:
-        yield from map(write, jobs)
-        return
-    # Not forked: a preview has threads. Ctrl-C is left to this process.
-    context, quiet = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
-    with ProcessPoolExecutor(workers, context, signal.signal, quiet) as pool:
-        yield from pool.map(write, jobs, chunksize=_TRIALS_PER_CHUNK)
+class _TrialPageJob(NamedTuple):
+    trial: StoredTrial
+    setting: Setting
+    folder: str
 
 
-def _write(job: TrialPageJob, frame: Frame | None) -> list[str]:
-    view = View(job.trial, job.setting)
-    while True:
-        page = trial_page(view)
-        texts = {"index.md": page_markdown(page).encode()}
-        if frame:
-            texts["index.html"] = frame.html(page).encode()
-        size = sum(map(len, texts.values()))
-        if (smaller := view.squeezed(size)) is None:
-            break
-        view = smaller
-    folder = Path(job.folder)
-    folder.mkdir()
-    for name, content in texts.items():
-        (folder / name).write_bytes(content)
-    for name, path in page.attachments:
-        shutil.copyfile(path, folder / name)
-    return [*texts, *dict(page.attachments)]
+def _trial_share(trials: Sequence[StoredTrial], megabytes: int) -> int:
+    """Returns the bytes that one trial may take. What small ones do not need goes to the large."""
+    room = int(megabytes * 1e6 * _PLANNED_PART) - _THEME_BYTES - _BYTES_ELSEWHERE * len(trials)
+    share = max(level([_bytes_needed(t) for t in trials], room, _LARGEST_SHARE), FIXED_BYTES)
+    # It falls in steps, so that one more trial seldom changes the pages of the others.
+    return int(2 ** (math.floor(math.log2(share) * _STEPS_PER_DOUBLING) / _STEPS_PER_DOUBLING))
 
 
-def _keys(jobs: Sequence[TrialPageJob], frame: Frame) -> Iterator[str]:
-    """A record holds the hashes of the files beside it, which the gates have checked."""
-    common = sha256(_code() + repr(frame).encode())
+def _bytes_needed(trial: StoredTrial) -> int:
+    """Estimates the bytes to show a trial's files in its page and its twin, and to attach them."""
+    paths = [f"{trial.folder}/{name}" for name in trial.result.files if name not in _NEVER_SHOWN]
+    for regrade in trial.regrades[-1:]:
+        paths += [f"{trial.folder_of(regrade)}/{name}" for name in regrade.files]
+    return FIXED_BYTES + int(sum(map(file_size, paths)) * (BYTES_PER_CHARACTER + 1.5))
+
+
+def _cache_keys(jobs: Sequence[_TrialPageJob], frame: Frame) -> Iterator[str]:
+    """Yields a hash of all that each page is made from: our code, the frame and the records.
+
+    A record holds the hashes of the files beside it, which the gates have checked.
+    """
+    folders = [Path(package.__path__[0]) for package in (generator, records)]
+    code = [p for folder in folders for kind in ("*.py", "*.html") for p in folder.rglob(kind)]
+    common = sha256(b"".join(map(Path.read_bytes, sorted(code))) + repr(frame).encode())
     starts = {}
     for trial, setting, _ in jobs:
         if id(setting) not in starts:
@@ -287,8 +193,81 @@ def _keys(jobs: Sequence[TrialPageJob], frame: Frame) -> Iterator[str]:
         yield key.hexdigest()[:32]
 
 
-def _code() -> bytes:
-    """All that turns a trial into a page."""
-    folders = [Path(package.__path__[0]) for package in (generator, records)]
-    paths = [p for folder in folders for kind in ("*.py", "*.html") for p in folder.rglob(kind)]
-    return b"".join(map(Path.read_bytes, sorted(paths)))
+def _write_pages(jobs: Sequence[_TrialPageJob], frame: Frame | None) -> Iterator[list[str]]:
+    """Writes each page and yields its file names. Many pages are shared among processes."""
+    write = partial(_write_page, frame=frame)
+    workers = min(len(jobs) // _TRIALS_PER_WORKER, os.cpu_count() or 1, _MOST_WORKERS)
+    if workers < 2:
+        yield from map(write, jobs)
+        return
+    # Not forked: a preview has threads. Ctrl-C is left to this process.
+    context, quiet = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
+    with ProcessPoolExecutor(workers, context, signal.signal, quiet) as pool:
+        yield from pool.map(write, jobs, chunksize=_TRIALS_PER_CHUNK)
+
+
+def _write_page(job: _TrialPageJob, frame: Frame | None) -> list[str]:
+    view: View | None = View(job.trial, job.setting)
+    while view is not None:  # Until the page fits its share, or can be cut no further.
+        page = trial_page(view)
+        texts = {"index.md": page_markdown(page).encode()}
+        if frame:
+            texts["index.html"] = frame.html(page).encode()
+        view = view.squeezed(sum(map(len, texts.values())))
+    folder = Path(job.folder)
+    folder.mkdir()
+    for name, content in texts.items():
+        (folder / name).write_bytes(content)
+    for name, path in page.attachments:
+        shutil.copyfile(path, folder / name)
+    return [*texts, *dict(page.attachments)]
+
+
+class _TrialPageCache:
+    """The files of each trial's page, kept between builds as hard links to the site's own."""
+
+    def __init__(self, folder: Path, wanted: Collection[str]) -> None:
+        """Opens the cache, and drops all but the unedited entries whose keys are wanted."""
+        folder.mkdir(exist_ok=True)
+        self._folder, self._index = str(folder), folder / "index.json"
+        try:
+            stored = json.loads(self._index.read_bytes())
+        except (OSError, ValueError):  # There is none yet, or a build was killed while writing it.
+            stored = {}
+        self.entries: dict[str, _CachedFiles] = {}
+        for key in stored.keys() & wanted:
+            files = [(name, size, time) for name, size, time in stored[key]]
+            if files == self._describe(key, [name for name, _, _ in files]):
+                self.entries[key] = files
+        kept = {f"{key}-{at}" for key, files in self.entries.items() for at in range(len(files))}
+        for name in set(os.listdir(self._folder)) - kept:
+            os.unlink(f"{self._folder}/{name}")
+
+    def restore(self, key: str, folder: str) -> None:
+        os.mkdir(folder)
+        for at, (name, _, _) in enumerate(self.entries[key]):
+            _link_or_copy(f"{self._folder}/{key}-{at}", f"{folder}/{name}")
+
+    def keep(self, key: str, folder: str, names: list[str]) -> None:
+        for at, name in enumerate(names):
+            _link_or_copy(f"{folder}/{name}", f"{self._folder}/{key}-{at}")
+        self.entries[key] = self._describe(key, names)
+
+    def save(self) -> None:
+        self._index.write_text(json.dumps(self.entries))
+
+    def _describe(self, key: str, names: list[str]) -> _CachedFiles:
+        try:
+            found = [os.stat(f"{self._folder}/{key}-{at}") for at in range(len(names))]
+        except FileNotFoundError:
+            return []
+        return [(name, s.st_size, s.st_mtime_ns) for name, s in zip(names, found, strict=True)]
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EPERM, errno.ENOTSUP, errno.EMLINK):
+            raise
+        shutil.copyfile(source, target)

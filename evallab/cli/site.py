@@ -1,4 +1,4 @@
-"""`build` and `serve`."""
+"""The commands that publish a lab: `report`, `cards`, `audit`, `build` and `serve`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,13 +7,11 @@ import typer
 
 from evallab.cli.options import Json, Select, open_lab
 from evallab.cli.terminal import exit_on, say, say_json, warn
-from runner.records.errors import BadInput, GateFailed, did_you_mean
+from runner.records.errors import GateFailed
 from runner.records.text import counted
 
-# ~ `report new` and `report freeze`.
 if TYPE_CHECKING:
-    from generator.analysis.pins import ClaimEvidence
-    from runner.records.lab import Lab
+    from generator.gates.findings import Findings
 
 commands = typer.Typer()
 report = typer.Typer(no_args_is_help=True, help="Draft a report, or pin its evidence.")
@@ -32,39 +30,16 @@ def new(
     json: Json = False,
 ) -> None:
     """Draft a report with true claims, for you to interpret."""
-    from generator.analysis.claims import find_fences
-    from generator.analysis.subjects import select_trials, subjects_of
-    from generator.analysis.summaries import group_trials, trials_of
-    from generator.gates.reports import FOLDER, pins_path
     from generator.reports import draft_report
-    from runner.records.fields import is_name
 
-    lab, name = open_lab(context), name.removesuffix(".md")
-    if not is_name(name) or name.lower() in ("index", "readme"):
-        raise BadInput(
-            f'"{name}" cannot name a report. Use letters, digits and "-": codex-baseline.'
-        )
-    path = lab.site_src / FOLDER / f"{name}.md"
-    for taken in filter(Path.exists, (path, pins_path(path))):
-        raise BadInput(f"{lab.relative(taken)} exists. Choose another name, or remove it.")
-    evidence = _evidence(lab)
-    trials = select_trials(evidence.trials, evidence.catalog, select)
-    groups = group_trials(trials, evidence.catalog)
-    if harness:
-        wanted = {subject for one in harness for subject in subjects_of(trials_of(one, trials))}
-        groups = [group for group in groups if group.subject in wanted]
-    if not any(group.fair for group in groups):
-        raise BadInput("No published task has a fair trial to report on. See: evallab status")
-    title = name.replace("-", " ").replace("_", " ")
-    text = draft_report(title[0].upper() + title[1:], groups, evidence)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
-    claims = len(find_fences(text))
+    lab = open_lab(context)
+    path, claims = draft_report(lab, name, select, harness)
     if json:
         say_json({"report": lab.relative(path), "claims": claims})
     else:
         say(f"Drafted {lab.relative(path)}, with {counted(claims, 'claim')}.")
-        say(f"Write what they mean, then pin their evidence with: evallab report freeze {name}")
+        command = f"evallab report freeze {path.stem}"
+        say(f"Write what they mean, then pin their evidence with: {command}")
 
 
 @report.command()
@@ -84,51 +59,18 @@ def freeze(
     Later trials then don't disturb it.
     """
     from generator.gates.reports import pins_path
-    from generator.reports import freeze_report
+    from generator.reports import find_report, freeze_report
 
     lab = open_lab(context)
-    path = _find_report(lab, name)
-    frozen = freeze_report(lab, path, _evidence(lab), keep=keep)
-    trials = {trial for pin in frozen.pins for task in pin.tasks.values() for trial in task.trials}
-    pins, claims = lab.relative(pins_path(path)), len(frozen.claims)
+    path = find_report(lab, name)
+    frozen = freeze_report(lab, path, keep=keep)
+    pins = lab.relative(pins_path(path))
+    claims, trials = len(frozen.claims), len(frozen.pinned_trials)
     if json:
-        say_json(
-            {"report": lab.relative(path), "pins": pins, "claims": claims, "trials": len(trials)}
-        )
+        say_json({"report": lab.relative(path), "pins": pins, "claims": claims, "trials": trials})
     else:
-        pinned = f"{counted(len(trials), 'trial')} for {counted(claims, 'claim')}"
+        pinned = f"{counted(trials, 'trial')} for {counted(claims, 'claim')}"
         say(f"Pinned {pinned} in {pins}. Commit it with the report.")
-
-
-def _evidence(lab: "Lab") -> "ClaimEvidence":
-    from generator.analysis.pins import ClaimEvidence
-    from runner.records.bundles import load_catalog
-    from runner.records.store import load_runs
-
-    return ClaimEvidence(load_runs(lab).checked(), load_catalog(lab).checked())
-
-
-def _find_report(lab: "Lab", name: str | None) -> Path:
-    from generator.gates.findings import markdown_paths
-    from generator.gates.reports import FOLDER
-
-    pages, folder = list(markdown_paths(lab)), lab.site_src / FOLDER
-    reports = {page.stem: page for page in pages if folder in page.parents}
-    if not reports and name is None:
-        raise BadInput("There is no report yet. Draft one with: evallab report new NAME")
-    if name is None:
-        if len(reports) > 1:
-            raise BadInput(f"Name the report to freeze: {', '.join(reports)}.")
-        return next(iter(reports.values()))
-    meant = [folder / f"{name}.md", folder / name, Path(name).resolve(), lab.root / name]
-    if found := next((path for path in meant if path in pages), None):
-        return found
-    raise BadInput(f'There is no report "{name}". {did_you_mean(name, reports)}')
-
-
-# ~ `cards` and `audit`.
-if TYPE_CHECKING:
-    from generator.gates.findings import Findings
 
 
 @commands.command()
@@ -140,16 +82,16 @@ def cards(
     json: Json = False,
 ) -> None:
     """Write task cards, suite indexes and schemas."""
-    from generator.cards import hand_written, write_cards
+    from generator.cards import hand_written_files, write_cards
     from generator.gates.audit import drift
     from runner.records.bundles import load_catalog
 
     lab = open_lab(context)
     catalog = load_catalog(lab).checked()
     if check:
-        _conclude(drift(lab, catalog), "Cards and indexes are up to date.", json)
+        _say_findings(drift(lab, catalog), "Cards and indexes are up to date.", json)
         return
-    for name, copy in hand_written(lab, catalog).items():
+    for name, copy in hand_written_files(lab, catalog).items():
         warn(f"{name} was not written by this command. Your text is kept in {copy}")
     written = write_cards(lab, catalog)
     if json:
@@ -161,32 +103,11 @@ def cards(
 @commands.command()
 def audit(context: typer.Context, json: Json = False) -> None:
     """Run every gate, without building the site."""
-    from generator.build import generated_paths
-    from generator.gates.audit import audit as run_gates
-    from runner.records.bundles import load_catalog
-    from runner.records.store import load_runs
+    from generator.build import audit_lab
 
-    lab = open_lab(context)
-    catalog, runs = load_catalog(lab), load_runs(lab)
-    findings = run_gates(lab, catalog, runs, generated_paths(lab, catalog, runs.trials))
+    findings, catalog, runs = audit_lab(open_lab(context))
     size = f"{counted(len(catalog.bundles), 'task')} and {counted(len(runs.trials), 'trial')}"
-    _conclude(findings, f"Every gate passes, on {size}.", json)
-
-
-def _conclude(findings: "Findings", success: str, json: bool) -> None:
-    problems, warnings = findings.problems, findings.warnings
-    for warning in warnings:
-        warn(f"warning: {warning}")
-    tally = f"{counted(len(problems), 'problem')} to mend."
-    failure = GateFailed(tally, problems) if problems else None
-    if json:
-        say_json({"problems": problems, "warnings": warnings}, failure)
-    elif not failure:
-        say(success)
-    exit_on(failure)
-
-
-# ~ `build` and `serve`.
+    _say_findings(findings, f"Every gate passes, on {size}.", json)
 
 
 @commands.command()
@@ -202,11 +123,10 @@ def build(
     from generator.plugin import build_site, build_twins
 
     lab = open_lab(context)
-    site, folder = (build_twins(lab, markdown), markdown.resolve()) if markdown else build_site(lab)
-    warnings, trials = site.findings.warnings, len(site.evidence.trials)
+    site, folder = build_twins(lab, markdown) if markdown else build_site(lab)
+    pages, trials, warnings = site.page_count, len(site.evidence.trials), site.findings.warnings
     for warning in warnings:
         warn(f"warning: {warning}")
-    pages = len({*site.makers, *site.authored}) + trials
     if json:
         say_json({"site": folder, "pages": pages, "trials": trials, "warnings": warnings})
     else:
@@ -226,3 +146,17 @@ def serve(
     from generator.plugin import serve_site
 
     serve_site(open_lab(context), port, open_browser)
+
+
+def _say_findings(findings: "Findings", success: str, json: bool) -> None:
+    """Prints what the gates found, and exits with a failure if there is a problem."""
+    problems, warnings = findings.problems, findings.warnings
+    for warning in warnings:
+        warn(f"warning: {warning}")
+    tally = f"{counted(len(problems), 'problem')} to mend."
+    failure = GateFailed(tally, problems) if problems else None
+    if json:
+        say_json({"problems": problems, "warnings": warnings}, failure)
+    elif not failure:
+        say(success)
+    exit_on(failure)

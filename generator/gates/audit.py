@@ -1,4 +1,4 @@
-"""Runs every gate. None of them executes task code or needs a network."""
+"""The list of all gates, and those on settings and bundles. None needs task code or a network."""
 
 import json
 from collections import defaultdict
@@ -6,64 +6,114 @@ from collections.abc import Callable, Collection, Sequence
 
 from generator.analysis.comparisons import compare
 from generator.analysis.subjects import is_published
-from generator.cards import card_files, stamped, stamped_schemas, text_on_disk
-from generator.gates.findings import Findings, GateInput, merged
-from generator.gates.links import clashing_pages, dead_links
-from generator.gates.reports import Report, check_reports, supported_claims
-from generator.gates.trials import (
-    authored_secrets,
-    consistent_steps,
-    doubtful_trials,
-    sound_opinions,
-    trial_findings,
-)
+from generator.cards import Stamp, card_files, schema_files, split_stamp, stamp_schema, text_on_disk
+from generator.gates import links, trials
+from generator.gates.findings import Findings, GateInput, settings_or_defaults
+from generator.gates.reports import Report, supported_claims
 from runner.records.bundles import Bundle, Catalog
 from runner.records.errors import BadInput, Problem
+from runner.records.fields import fingerprint
 from runner.records.lab import SETTINGS_FILE, Lab
 from runner.records.store import Runs
 from runner.records.stored import StoredTrial
 from runner.records.verification import Verification, current_verifications
 from runner.records.yaml_file import read_yaml
 
-# ~ Cards, indexes and schemas must be what `evallab cards` would write.
-FIX = "Run: evallab cards"
+_RUN_CARDS = "Run: evallab cards"
+_OTHER_RELEASE = "was written by another release."
+
+
+def audit(
+    lab: Lab, catalog: Catalog, runs: Runs, generated: Collection[str], reports: Sequence[Report]
+) -> Findings:
+    """Runs every gate, and returns each finding once. A new gate is one more entry in the list."""
+    gates: list[Callable[[GateInput], Findings]] = [
+        _valid_settings,
+        lambda context: drift(context.lab, context.catalog),
+        _verified_tasks,
+        supported_claims,
+        _named_comparisons,
+        trials.sound_opinions,
+        trials.consistent_steps,
+        links.live_links,
+        links.no_clashing_pages,
+        trials.no_authored_secrets,
+        trials.doubtful_trials,
+        trials.sound_trials,
+    ]
+    report_problems = [problem for report in reports for problem in report.problems]
+    context = GateInput(lab, catalog, runs.trials, report_problems, generated)
+    problems, warnings = catalog.problems + runs.problems, []
+    for gate in gates:
+        findings = gate(context)
+        problems += findings.problems
+        warnings += findings.warnings
+    return Findings(list(dict.fromkeys(problems)), list(dict.fromkeys(warnings)))
 
 
 def drift(lab: Lab, catalog: Catalog) -> Findings:
+    """Finds the cards, indexes and schemas that were edited, or whose bundles have changed."""
     findings = Findings()
-    for name, text in card_files(lab, catalog).items():
-        found = text_on_disk(lab.root / name)
-        if found is None:
-            findings.problems.append(Problem(name, "is missing.", fix=FIX))
-        elif found != text:
-            line = _first_difference(found, text)
-            findings.problems.append(Problem(name, "differs from its source.", line, FIX))
-    for name, text in stamped_schemas().items():
-        found = text_on_disk(lab.root / name)
-        if found is None:
-            findings.warnings.append(Problem(name, "is missing.", fix=FIX))
-        elif not _is_as_written(found):
-            findings.problems.append(Problem(name, "was edited by hand.", fix=FIX))
-        elif json.loads(found) != json.loads(text):
-            findings.warnings.append(Problem(name, "was written by another release.", fix=FIX))
+    for name, text, stamp in card_files(lab, catalog):
+        content = text_on_disk(lab.root / name)
+        if content is None:
+            findings.problems.append(Problem(name, "is missing.", fix=_RUN_CARDS))
+            continue
+        found, stored = split_stamp(content)
+        if content == text or (found, stored) == (text, stamp):
+            continue
+        if found == text:  # It is right, but the next upgrade would take it for drift.
+            findings.warnings.append(Problem(name, "has an outdated stamp.", fix=_RUN_CARDS))
+        elif stored == Stamp(stamp.sources, fingerprint(found)):  # Only the wording differs.
+            findings.warnings.append(Problem(name, _OTHER_RELEASE, fix=_RUN_CARDS))
+        else:
+            message, line = _how_it_drifted(found, stored, text)
+            findings.problems.append(Problem(name, message, line, _RUN_CARDS))
+    for name, text in schema_files().items():
+        content = text_on_disk(lab.root / name)
+        if content is None:
+            findings.warnings.append(Problem(name, "is missing.", fix=_RUN_CARDS))
+        elif not _is_unedited_schema(content):
+            findings.problems.append(Problem(name, "was edited by hand.", fix=_RUN_CARDS))
+        elif json.loads(content) != json.loads(text):
+            findings.warnings.append(Problem(name, _OTHER_RELEASE, fix=_RUN_CARDS))
     return findings
 
 
-def _is_as_written(text: str) -> bool:
+def _how_it_drifted(found: str, stored: Stamp | None, text: str) -> tuple[str, int | None]:
+    """Returns why a stored card or index is not the text that is due, and the line if known."""
+    found_lines, lines = found.split("\n"), text.split("\n")
+    for number, line in enumerate(found_lines, 1):
+        if line.startswith("<<<<<<< ") and line not in lines:
+            return "holds a merge conflict.", number
+    pairs = list(zip(found_lines, lines, strict=False))
+    first = next((at for at, (one, other) in enumerate(pairs, 1) if one != other), len(pairs))
+    if stored is None:
+        return "differs from its source.", first
+    if stored.text == fingerprint(found):
+        return "differs from its source, which has changed.", first
+    # Unless it began as the text that is due, the first difference may not be the edit.
+    return "was edited by hand.", first if stored.text == fingerprint(text) else None
+
+
+def _is_unedited_schema(text: str) -> bool:
     try:
         schema = json.loads(text)
     except (ValueError, RecursionError):
         return False
-    return isinstance(schema, dict) and stamped(schema) == schema
+    return isinstance(schema, dict) and stamp_schema(schema) == schema
 
 
-def _first_difference(found: str, wanted: str) -> int:
-    pairs = list(zip(found.split("\n"), wanted.split("\n"), strict=False))
-    return next((at for at, (one, other) in enumerate(pairs, 1) if one != other), len(pairs))
+def _valid_settings(context: GateInput) -> Findings:
+    try:
+        context.lab.settings  # noqa: B018 (reading it checks it)
+    except BadInput as error:
+        return Findings(error.problems)
+    return Findings()
 
 
-# ~ Every task but a draft needs a passing verification of what it is now.
-def verified_tasks(context: GateInput) -> Findings:
+def _verified_tasks(context: GateInput) -> Findings:
+    """Requires of every task but a draft a passing verification of what it is now."""
     probes: dict[str, list[StoredTrial]] = defaultdict(list)
     for trial in context.trials:
         if trial.result.probe:
@@ -75,13 +125,14 @@ def verified_tasks(context: GateInput) -> Findings:
         file = context.lab.relative(bundle.folder / "task.yaml")
         fix = f"Run: evallab verify {bundle.id}"
         current = current_verifications(bundle, probes[bundle.id])
-        failures = [Problem(file, _surprise(v), fix=fix) for v in current if not v.passed]
+        failures = [Problem(file, _why_failed(v), fix=fix) for v in current if not v.passed]
         if bundle.reference is None:
             fix = 'Add one and run `evallab verify`, or set "draft: true".'
             message = "has no reference_artifact, so it cannot be verified."
             findings.problems.append(Problem(file, message, fix=fix))
         elif not current:
-            findings.problems.append(Problem(file, _why_not(bundle, probes[bundle.id]), fix=fix))
+            message = _why_unverified(bundle, probes[bundle.id])
+            findings.problems.append(Problem(file, message, fix=fix))
         elif len(failures) == len(current):
             findings.problems.append(failures[-1])
         else:
@@ -89,7 +140,7 @@ def verified_tasks(context: GateInput) -> Findings:
     return findings
 
 
-def _surprise(verification: Verification) -> str:
+def _why_failed(verification: Verification) -> str:
     trial = verification.surprises[0]
     result = trial.result
     assert result.probe
@@ -100,7 +151,7 @@ def _surprise(verification: Verification) -> str:
     )
 
 
-def _why_not(bundle: Bundle, probes: list[StoredTrial]) -> str:
+def _why_unverified(bundle: Bundle, probes: list[StoredTrial]) -> str:
     if not probes:
         return "has never been verified."
     latest = probes[-1]
@@ -113,69 +164,15 @@ def _why_not(bundle: Bundle, probes: list[StoredTrial]) -> str:
     return "is not verified with its present reference and controls."
 
 
-# ~ Each comparison that `evallab.yaml` names must be one that published trials can make.
-def named_comparisons(context: GateInput) -> Findings:
+def _named_comparisons(context: GateInput) -> Findings:
+    """Requires that published trials can make each comparison that `evallab.yaml` names."""
     findings = Findings()
-    try:
-        pairs = context.lab.settings.site.comparisons
-    except BadInput:  # Another gate reports it.
-        return findings
-    trials = [trial for trial in context.trials if is_published(trial, context.catalog)]
-    for index, (a, b) in enumerate(pairs):
+    published = [trial for trial in context.trials if is_published(trial, context.catalog)]
+    for index, (a, b) in enumerate(settings_or_defaults(context.lab).site.comparisons):
         try:
-            compare(a, b, trials, context.catalog)
+            compare(a, b, published, context.catalog)
         except BadInput as error:
             document = read_yaml(context.lab.root / SETTINGS_FILE, SETTINGS_FILE)
             message = f"cannot be compared on published trials. {error}"
             findings.problems.append(document.problem(("site", "comparisons", index), message))
     return findings
-
-
-# ~ Runs every gate. None of them executes task code or needs a network.
-def valid_settings(context: GateInput) -> Findings:
-    try:
-        context.lab.settings  # noqa: B018 (reading it checks it)
-    except BadInput as error:
-        return Findings(error.problems)
-    return Findings()
-
-
-GATES: list[Callable[[GateInput], Findings]] = [
-    valid_settings,
-    lambda context: drift(context.lab, context.catalog),
-    verified_tasks,
-    supported_claims,
-    named_comparisons,
-    sound_opinions,
-    consistent_steps,
-    dead_links,
-    clashing_pages,
-    authored_secrets,
-    doubtful_trials,
-]
-
-
-def lab_findings(
-    lab: Lab,
-    catalog: Catalog,
-    runs: Runs,
-    generated: Collection[str],
-    reports: Sequence[Report] | None = None,
-) -> Findings:
-    """Every gate but those of `trial_findings`, which read every byte in `runs/`."""
-    if reports is None:
-        reports = check_reports(lab, catalog, runs.trials)
-    context = GateInput(lab, catalog, runs.trials, reports, generated)
-    invalid = Findings(catalog.problems + runs.problems)
-    return merged([invalid, *(gate(context) for gate in GATES)])
-
-
-def audit(
-    lab: Lab,
-    catalog: Catalog,
-    runs: Runs,
-    generated: Collection[str],
-    reports: Sequence[Report] | None = None,
-) -> Findings:
-    files = Findings(trial_findings(lab, runs.trials))
-    return merged([lab_findings(lab, catalog, runs, generated, reports), files])

@@ -1,4 +1,4 @@
-"""A hand-written page may introduce a generated one, but never take its address."""
+"""The gates on hand-written pages: where their links lead, and which addresses they may take."""
 
 import posixpath
 import re
@@ -15,14 +15,52 @@ from generator.gates.findings import Findings, GateInput, markdown_paths, read_m
 from generator.render.blocks import DIGEST, as_index, page_url
 from runner.records.errors import BadInput, Problem, did_you_mean
 
-# ~ Links in hand-written pages must lead somewhere. Web addresses are not followed.
-# Those that decide what is a link or an anchor.
+# The Markdown extensions that decide what is a link or an anchor.
 _EXTENSIONS = ["admonition", "attr_list", "footnotes", "md_in_html", "tables", "toc"]
 _EXTENSIONS += ["pymdownx.superfences", "pymdownx.highlight", "pymdownx.details"]
 _ELSEWHERE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|//|/(?!.*\.md\b)")
 
 
-class _Markup(HTMLParser):
+def live_links(context: GateInput) -> Findings:
+    """Requires that each link leads somewhere. Web addresses are not followed."""
+    lab, findings = context.lab, Findings()
+    plain = {"pymdownx.highlight": {"use_pygments": False}}
+    renderer = Markdown(extensions=_EXTENSIONS, extension_configs=plain)
+    pages: dict[str, _LinkedPage] = {}
+    for path in markdown_paths(lab):
+        try:
+            text = read_markdown(lab, path)
+        except BadInput as error:
+            findings.problems += error.problems
+            continue
+        whole = _HtmlLinks(renderer.reset().convert(get_data(text)[0]))
+        raw = [html for html in renderer.htmlStash.rawHtmlBlocks if isinstance(html, str)]
+        address = path.relative_to(lab.site_src).as_posix()
+        pages[address] = _LinkedPage(text, whole, _HtmlLinks("".join(raw)))
+    files = {p.relative_to(lab.site_src).as_posix() for p in lab.site_src.rglob("*") if p.is_file()}
+    checker = _LinkChecker(pages, files, context.generated)
+    for address, page in pages.items():
+        for target in dict.fromkeys(page.whole.targets):
+            if why := checker.why_dead(target, address):
+                message, line = f'dead link "{target}".', page.line_of(target)
+                findings.problems.append(Problem(f"site_src/{address}", message, line, why))
+    return findings
+
+
+def no_clashing_pages(context: GateInput) -> Findings:
+    """Lets a hand-written page introduce a generated one, but never take its address."""
+    lab, findings = context.lab, Findings()
+    taken = {page_url(path) for path in context.generated}
+    for path in markdown_paths(lab):
+        address = path.relative_to(lab.site_src).as_posix()
+        introduces = as_index(address) in context.generated and address != DIGEST
+        if address.startswith("trials/") or (page_url(address) in taken and not introduces):
+            message = "has the address of a generated page."
+            findings.problems.append(Problem(lab.relative(path), message, fix="Rename it."))
+    return findings
+
+
+class _HtmlLinks(HTMLParser):
     def __init__(self, html: str) -> None:
         super().__init__()
         self.targets: list[str] = []
@@ -38,10 +76,10 @@ class _Markup(HTMLParser):
 
 
 @dataclass(frozen=True)
-class _Page:
+class _LinkedPage:
     text: str
-    whole: _Markup
-    raw: _Markup
+    whole: _HtmlLinks
+    raw: _HtmlLinks
     """What the author wrote as HTML, whose links the build leaves as they are."""
 
     def line_of(self, target: str) -> int | None:
@@ -50,8 +88,8 @@ class _Page:
 
 
 @dataclass(frozen=True)
-class _Site:
-    pages: Mapping[str, _Page]
+class _LinkChecker:
+    pages: Mapping[str, _LinkedPage]
     files: Collection[str]
     generated: Collection[str]
 
@@ -60,7 +98,9 @@ class _Site:
         return {posixpath.normpath(page_url(path)): path for path in (*self.files, *self.generated)}
 
     def why_dead(self, target: str, address: str) -> str:
-        """Empty if the link leads somewhere."""
+        """Returns why a link on the page at `address` is dead, or "" if it is not."""
+        if _ELSEWHERE.match(target):
+            return ""
         path, _, anchor = target.partition("#")
         path = unquote(path.partition("?")[0])
         raw = target in self.pages[address].raw.targets
@@ -84,41 +124,3 @@ class _Site:
         known = [self.by_url[goal]] if goal in self.by_url else self.pages
         hint = did_you_mean(path, [posixpath.relpath(f"/{page}", f"/{folder}") for page in known])
         return hint if hint.endswith("?") else "Mend or remove the link."
-
-
-def dead_links(context: GateInput) -> Findings:
-    lab, findings = context.lab, Findings()
-    plain = {"pymdownx.highlight": {"use_pygments": False}}
-    renderer = Markdown(extensions=_EXTENSIONS, extension_configs=plain)
-    pages: dict[str, _Page] = {}
-    for path in markdown_paths(lab):
-        try:
-            text = read_markdown(lab, path)
-        except BadInput as error:
-            findings.problems += error.problems
-            continue
-        whole = _Markup(renderer.reset().convert(get_data(text)[0]))
-        raw = [html for html in renderer.htmlStash.rawHtmlBlocks if isinstance(html, str)]
-        address = path.relative_to(lab.site_src).as_posix()
-        pages[address] = _Page(text, whole, _Markup("".join(raw)))
-    files = {p.relative_to(lab.site_src).as_posix() for p in lab.site_src.rglob("*") if p.is_file()}
-    site = _Site(pages, files, context.generated)
-    for address, page in pages.items():
-        for target in dict.fromkeys(page.whole.targets):
-            if not _ELSEWHERE.match(target) and (why := site.why_dead(target, address)):
-                message, line = f'dead link "{target}".', page.line_of(target)
-                findings.problems.append(Problem(f"site_src/{address}", message, line, why))
-    return findings
-
-
-# ~ A hand-written page may introduce a generated one, but never take its address.
-def clashing_pages(context: GateInput) -> Findings:
-    lab, findings = context.lab, Findings()
-    taken = {page_url(path) for path in context.generated}
-    for path in markdown_paths(lab):
-        address = path.relative_to(lab.site_src).as_posix()
-        introduces = as_index(address) in context.generated and address != DIGEST
-        if address.startswith("trials/") or (page_url(address) in taken and not introduces):
-            message = "has the address of a generated page."
-            findings.problems.append(Problem(lab.relative(path), message, fix="Rename it."))
-    return findings

@@ -1,4 +1,4 @@
-"""Reads the pages that hold claims, with their pins, and checks each claim."""
+"""The gate on claims: reads the pages that hold any, with their pins, and checks each claim."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,12 +27,14 @@ from runner.records.lab import Lab
 from runner.records.stored import StoredTrial
 from runner.records.yaml_file import parse_yaml, validate
 
-FOLDER = "reports"
+REPORTS_FOLDER = "reports"
 Pins = Mapping[Selection, Pin]
 
 
 @dataclass(frozen=True)
 class Report:
+    """A hand-written page with its claims checked."""
+
     address: str
     """Its path from `site_src/`."""
     title: str
@@ -41,37 +43,40 @@ class Report:
     pins: list[Pin] = field(default_factory=list)
     """What its claims were judged by."""
     faults: list[Problem] = field(default_factory=list)
-    """Those of no one claim."""
+    """The problems that belong to no one claim."""
 
     @property
     def problems(self) -> list[Problem]:
         return self.faults + [problem for claim in self.claims for problem in claim.problems]
 
+    @property
+    def pinned_trials(self) -> set[str]:
+        return {trial for pin in self.pins for task in pin.tasks.values() for trial in task.trials}
+
 
 def check_reports(lab: Lab, catalog: Catalog, trials: Sequence[StoredTrial]) -> list[Report]:
-    """Every page that is in `reports/` or holds a claim."""
+    """Checks and returns every page that is in `reports/` or holds a claim."""
     evidence, reports = ClaimEvidence(trials, catalog), []
     for path in markdown_paths(lab):
         try:
-            pins = read_pins(lab, path)
+            pins, faults = read_pins(lab, path), []
         except BadInput as error:
             pins, faults = {}, error.problems
-        else:
-            faults = []
         try:
-            report = check_report(lab, path, evidence, pins, frozen=pins is not None)
+            report = check_report(lab, path, evidence, pins or {}, frozen=pins is not None)
         except BadInput:  # The gate for links reports a page that cannot be read.
             continue
         if faults:
             claims = [replace(claim, problems=faults) for claim in report.claims]
             report = replace(report, claims=claims, faults=faults + report.faults)
-        if report.claims or report.faults or report.address.startswith(f"{FOLDER}/"):
+        if report.claims or report.faults or report.address.startswith(f"{REPORTS_FOLDER}/"):
             reports.append(report)
     return reports
 
 
 def supported_claims(context: GateInput) -> Findings:
-    findings = Findings([problem for report in context.reports for problem in report.problems])
+    """Requires that the trials support every claim, and warns of a freeze with no report."""
+    findings = Findings(list(context.report_problems))
     for path in sorted(context.lab.site_src.rglob(f"*{SUFFIX}")):
         if not path.with_name(path.name.removesuffix(SUFFIX) + ".md").exists():
             fix = "Rename it to match its report, or remove it."
@@ -80,10 +85,8 @@ def supported_claims(context: GateInput) -> Findings:
     return findings
 
 
-def check_report(
-    lab: Lab, path: Path, evidence: ClaimEvidence, pins: Pins | None, *, frozen: bool
-) -> Report:
-    """Unless `frozen`, a claim with no pin is judged by the trials that it matches now."""
+def check_report(lab: Lab, path: Path, evidence: ClaimEvidence, pins: Pins, frozen: bool) -> Report:
+    """Checks one page. Unless `frozen`, a claim with no pin is judged by today's trials."""
     file, text, now = lab.relative(path), read_markdown(lab, path), datetime.now(UTC)
     used: dict[Selection, Pin] = {}
 
@@ -94,8 +97,7 @@ def check_report(
             document.lines[()] = fence.first_line
             claim = validate(Claim, document)
             unjudged = replace(unjudged, says=claim.says, scope=claim.scope)
-            own = [used.get(s) or pin_for(s) for s in selections(claim)]
-            support = support_for(claim, own, evidence)
+            support = support_for(claim, [pin_for(each) for each in selections(claim)], evidence)
         except BadInput as error:
             cause = str(error).replace("freeze REPORT", f"freeze {file}")
             general = Problem(file, "unsupported claim.", fence.first_line, cause)
@@ -104,13 +106,16 @@ def check_report(
         return checked(fence, support, found)
 
     def pin_for(selection: Selection) -> Pin:
-        pin = (pins or {}).get(selection)
+        if selection in used:
+            return used[selection]
+        pin = pins.get(selection)
         if pin is None and frozen:
             raise BadInput(
                 "Its harness or tasks are not among those that the report was frozen with. "
                 "Pin it too, with: evallab report freeze REPORT --keep"
             )
-        return used.setdefault(selection, pin or evidence.pin(selection, now))
+        used[selection] = pin or evidence.pin(selection, now)
+        return used[selection]
 
     claims = [check(fence) for fence in find_fences(text)]
     return Report(
@@ -128,7 +133,7 @@ def pins_path(report: Path) -> Path:
 
 
 def read_pins(lab: Lab, report: Path) -> Pins | None:
-    """None unless the report is frozen."""
+    """Returns what a report was frozen with, or None if it is not frozen."""
     path = pins_path(report)
     if not path.is_file():
         return None

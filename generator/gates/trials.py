@@ -1,19 +1,18 @@
-"""Warnings about trials that may mislead a reader, though nothing is broken."""
+"""The gates on what a lab has stored: trials, steps and opinions, and secrets in any file."""
 
 import contextlib
-import inspect
 import os
 import re
-import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from hashlib import sha256
+from pathlib import Path
 
 from generator.analysis.subjects import bundle_of
-from generator.gates.findings import Findings, GateInput
-from runner.records import outcomes
-from runner.records.errors import BadInput, Problem
+from generator.gates.findings import Findings, GateInput, settings_or_defaults
+from runner import records
+from runner.records.errors import Problem
 from runner.records.lab import SETTINGS_FILE, Lab
 from runner.records.opinions import key_path, load_opinions, place_of
 from runner.records.outcomes import Grading, outcome_of
@@ -29,71 +28,143 @@ from runner.records.stored import (
     StoredTrial,
 )
 from runner.records.text import counted
-from runner.records.trial import Round, Trial
+from runner.records.trial import Trial
 
-# ~ Nothing shaped like a secret may be in a file that is committed or published.
-MOST_PER_FILE = 20
-
-
-def allowed_secrets(lab: Lab) -> frozenset[str]:
-    try:
-        return frozenset(digest.lower() for digest in lab.settings.allow_secrets)
-    except BadInput:  # Another gate reports it.
-        return frozenset()
+_MOST_SECRETS_PER_FILE = 20
+_MAX_FILE_BYTES = 256 * 1024 * 1024
+_EVIDENCE = (DIFF, TRANSCRIPT, EVENTS, REPORT, PASSED_TESTS)
+_REPORTED_OUTCOME = re.compile(rb"# \S+: (passed|failed|error)\n")
+# File times are coarse: a file this young could change again and keep its time.
+_SETTLING_NS = 2 * 10**9
 
 
-def secret_problems(
-    file: str, content: bytes, allowed: Collection[str], removal: str
-) -> Iterator[Problem]:
-    """Each distinct secret once. The message never repeats it."""
-    # Every shape is ASCII, and Latin-1 reads any bytes at the speed of a copy.
-    text = content.decode("latin-1")
-    seen: set[str] = set()
-    for secret in find_secrets(text):
-        if secret.sha256 in allowed or secret.sha256 in seen or len(seen) == MOST_PER_FILE:
-            continue
-        seen.add(secret.sha256)
-        yield Problem(
-            file,
-            f"holds what looks like a secret ({secret.kind}).",
-            text.count("\n", 0, secret.start) + 1,
-            f"If it is one, revoke it and {removal}. "
-            f"If not, add {secret.sha256} to allow_secrets in {SETTINGS_FILE}.",
-        )
+def sound_trials(context: GateInput) -> Findings:
+    """Requires that each trial's files match its record, and hold no secret.
+
+    The folders that were sound are remembered, so that a rebuild reads only those that changed.
+    """
+    allowed = _allowed_secrets(context.lab)
+    cache = context.lab.state("gates") / "sound-trials"
+    known = set(cache.read_bytes().split()) if cache.is_file() else set()
+    rules, settled = _rules(allowed), time.time_ns() - _SETTLING_NS
+    sound, findings = set(), Findings()
+    for trial in context.trials:
+        key = _cache_key(trial, rules, settled)
+        problems = [] if key in known else _trial_problems(trial, allowed)
+        findings.problems += problems
+        if key and not problems:
+            sound.add(key)
+    if sound != known:
+        with contextlib.suppress(PermissionError):
+            cache.write_bytes(b"\n".join(sound))
+    return findings
 
 
-def authored_secrets(context: GateInput) -> Findings:
-    """Trials are scanned with their hashes, so that each file is read once."""
+def no_authored_secrets(context: GateInput) -> Findings:
+    """Requires that no bundle, page or setting holds a secret. `sound_trials` scans the trials."""
     lab, findings = context.lab, Findings()
-    allowed = allowed_secrets(lab)
+    allowed = _allowed_secrets(lab)
     paths = [*files_under(lab.bundles).values(), *files_under(lab.site_src).values()]
     for path in [lab.root / SETTINGS_FILE, lab.root / "mkdocs.yml", *paths]:
         if path.is_file():
             content = path.read_bytes()
-            findings.problems += secret_problems(lab.relative(path), content, allowed, "remove it")
+            findings.problems += _secrets(lab.relative(path), content, allowed, "remove it")
     return findings
 
 
-# ~ The gates that need only one trial's folder, so that a build can cache them or share them out.
-MAX_FILE_BYTES = 256 * 1024 * 1024
-_EVIDENCE = (DIFF, TRANSCRIPT, EVENTS, REPORT, PASSED_TESTS)
-_REPORTED_OUTCOME = re.compile(rb"# \S+: (passed|failed|error)\n")
+def consistent_steps(context: GateInput) -> Findings:
+    """Requires that a step's approvals and outcome follow from what its rounds found."""
+    findings = Findings()
+    for trial in context.trials:
+        if fault := _step_fault(trial.result):
+            findings.problems.append(_damaged(trial, RESULT, fault))
+    return findings
 
 
-def trial_problems(lab: Lab, trial: StoredTrial) -> list[Problem]:
-    """Depends on nothing but the bytes in the trial's folder and `allow_secrets`."""
-    place = f"runs/{trial.result.task}/{trial.id}"
-    restore = f"Restore it with: git restore {place}"
+def sound_opinions(context: GateInput) -> Findings:
+    """Requires that ballots and judgements are as stored, and about diffs that the lab holds."""
+    lab = context.lab
+    opinions = load_opinions(lab, context.trials)
+    findings = Findings(opinions.problems)
+    diffs = {place_of(trial): trial.result.files.get(DIFF) for trial in context.trials}
+    for round_id, key in opinions.keys.items():
+        file = lab.relative(key_path(lab, round_id))
+        shown = {(p.task, e.trial): e.diff for p in key.pairs for e in (p.left, p.right)}
+        for (task, trial), diff in shown.items():
+            if diffs.get((task, trial), diff) != diff:
+                message = f"showed another diff than runs/{task}/{trial} now holds."
+                fix = "Restore that trial with `git restore`, or remove the round's folder."
+                findings.problems.append(Problem(file, message, fix=fix))
+        if gone := shown.keys() - diffs.keys():
+            message = f"names {counted(len(gone), 'trial')} that the lab no longer holds."
+            findings.warnings.append(Problem(file, message, fix="Their choices are not counted."))
+    return findings
+
+
+def doubtful_trials(context: GateInput) -> Findings:
+    """Warns of trials that may mislead a reader, though nothing is broken."""
+    findings = Findings()
+    orphans: Counter[str] = Counter()
+    for trial in context.trials:
+        standing = trial.standing(bundle_of(trial, context.catalog))
+        if standing == "stale" and trial.result.task not in context.catalog.bundles:
+            orphans[trial.result.task] += 1
+        elif standing == "fair" and (trial.reviews or trial.result.flags):
+            for why, fix in _doubts(trial):
+                findings.warnings.append(Problem(_place(trial), why, fix=fix))
+    if not context.catalog.problems:  # While a bundle is invalid, its trials only seem to lack it.
+        for task, number in orphans.items():
+            message = f"holds {counted(number, 'trial')} of a task that has no bundle."
+            fix = "They are not published: restore the bundle, or remove the folder."
+            findings.warnings.append(Problem(f"runs/{task}", message, fix=fix))
+    return findings
+
+
+def _allowed_secrets(lab: Lab) -> set[str]:
+    return {digest.lower() for digest in settings_or_defaults(lab).allow_secrets}
+
+
+def _rules(allowed: Collection[str]) -> str:
+    """Returns a hash that differs whenever the same bytes could be judged differently."""
+    # All of the records: they hold the shapes of secrets, the outcomes, and how a trial is read.
+    paths = [Path(__file__), *sorted(Path(records.__path__[0]).rglob("*.py"))]
+    code = b"".join(path.read_bytes() for path in paths)
+    return sha256(code + repr(sorted(allowed)).encode()).hexdigest()
+
+
+def _cache_key(trial: StoredTrial, rules: str, settled: int) -> bytes | None:
+    files = []
+    for name, entry in _folder_entries(os.fspath(trial.folder)):
+        status = entry.stat(follow_symlinks=False)
+        # Unlike the time of modification, the time of change cannot be set back.
+        if status.st_ctime_ns > settled:
+            return None
+        files.append((name, status.st_size, status.st_ctime_ns, status.st_ino))
+    return sha256(repr((rules, trial.id, files)).encode()).hexdigest()[:32].encode()
+
+
+def _folder_entries(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            yield from _folder_entries(entry.path, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name, entry
+
+
+def _trial_problems(trial: StoredTrial, allowed: Collection[str]) -> list[Problem]:
+    """Checks one trial, reading each file once. To be cached, it looks at nothing else."""
+    place = _place(trial)
     gradings: dict[str, Grading] = {"": trial.result}
     gradings |= {f"{trial.folder_of(regrade).name}/": regrade for regrade in trial.regrades}
     recorded = {at + name: digest for at, g in gradings.items() for name, digest in g.files.items()}
-    entries = dict(folder_entries(str(trial.folder)))
+    entries = dict(_folder_entries(str(trial.folder)))
     faults = list(_record_faults(gradings, recorded, entries))
     secrets: list[Problem] = []
-    allowed = allowed_secrets(lab)
     for name, entry in entries.items():
         try:
-            content = _content(entry)
+            content = _read_file(entry)
         except OSError as error:
             faults.append((name, f"cannot be read: {error.strerror or error}."))
             continue
@@ -101,8 +172,8 @@ def trial_problems(lab: Lab, trial: StoredTrial) -> list[Problem]:
             faults.append((name, "does not match its recorded hash."))
         elif name == REPORT and _contradicts(content, trial) and trial.result.agrees_with_checks:
             faults.append((RESULT, f'says "{trial.result.outcome}", but {REPORT} does not.'))
-        secrets += secret_problems(f"{place}/{name}", content, allowed, "delete the trial's folder")
-    return [Problem(f"{place}/{name}", fault, fix=restore) for name, fault in faults] + secrets
+        secrets += _secrets(f"{place}/{name}", content, allowed, "delete the trial's folder")
+    return [_damaged(trial, name, fault) for name, fault in faults] + secrets
 
 
 def _record_faults(
@@ -124,138 +195,54 @@ def _disagreement(grading: Grading) -> str:
     return f'has the outcome "{grading.outcome}", but its checks and ending give "{due}".'
 
 
-def _contradicts(report: bytes, trial: StoredTrial) -> bool:
-    """The record has no hash of its own, but its report has one and repeats the outcome."""
-    heading = _REPORTED_OUTCOME.match(report)
-    return heading is not None and heading[1].decode() != trial.result.outcome
-
-
-def folder_entries(folder: str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            yield from folder_entries(entry.path, f"{prefix}{entry.name}/")
-        else:
-            yield prefix + entry.name, entry
-
-
-def _content(entry: os.DirEntry[str]) -> bytes:
+def _read_file(entry: os.DirEntry[str]) -> bytes:
     if not entry.is_file(follow_symlinks=False):
         raise OSError("it is a link or a special file")
-    if entry.stat().st_size > MAX_FILE_BYTES:
+    if entry.stat().st_size > _MAX_FILE_BYTES:
         raise OSError("it is larger than the limit of 256 MiB")
     with open(entry.path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each is slow)
         return file.readall()
 
 
-# ~ Remembers which trial folders were sound, so that a rebuild reads only those that changed.
-# File times are coarse: a file this young could change again and keep its time.
-_SETTLING_NS = 2 * 10**9
+def _contradicts(report: bytes, trial: StoredTrial) -> bool:
+    """Tells whether the report states another outcome. It has a hash, and the record has none."""
+    heading = _REPORTED_OUTCOME.match(report)
+    return heading is not None and heading[1].decode() != trial.result.outcome
 
 
-def trial_findings(lab: Lab, trials: Iterable[StoredTrial]) -> list[Problem]:
-    """What `trial_problems` finds in all of them."""
-    memory = lab.state("gates") / "sound-trials"
-    known = set(memory.read_bytes().split()) if memory.is_file() else set()
-    rules, settled = _rules(lab), time.time_ns() - _SETTLING_NS
-    sound, problems = set(), []
-    for trial in trials:
-        key = _key(trial, rules, settled)
-        found = [] if key in known else trial_problems(lab, trial)
-        problems += found
-        if key and not found:
-            sound.add(key)
-    if sound != known:
-        with contextlib.suppress(PermissionError):
-            memory.write_bytes(b"\n".join(sound))
-    return problems
+def _secrets(file: str, content: bytes, allowed: Collection[str], remedy: str) -> Iterator[Problem]:
+    """Yields a problem for each distinct secret in a file. The message never repeats it."""
+    # Every shape is ASCII, and Latin-1 reads any bytes at the speed of a copy.
+    text = content.decode("latin-1")
+    seen: set[str] = set()
+    for secret in find_secrets(text):
+        if secret.sha256 in allowed or secret.sha256 in seen or len(seen) == _MOST_SECRETS_PER_FILE:
+            continue
+        seen.add(secret.sha256)
+        yield Problem(
+            file,
+            f"holds what looks like a secret ({secret.kind}).",
+            text.count("\n", 0, secret.start) + 1,
+            f"If it is one, revoke it and {remedy}. "
+            f"If not, add {secret.sha256} to allow_secrets in {SETTINGS_FILE}.",
+        )
 
 
-def _rules(lab: Lab) -> str:
-    """Differs whenever the same bytes could be judged differently."""
-    code = [inspect.getsource(module) for module in (sys.modules[__name__], outcomes)]
-    return sha256(repr([code, sorted(allowed_secrets(lab))]).encode()).hexdigest()
-
-
-def _key(trial: StoredTrial, rules: str, settled: int) -> bytes | None:
-    files = []
-    for name, entry in folder_entries(os.fspath(trial.folder)):
-        status = entry.stat(follow_symlinks=False)
-        # Unlike the time of modification, the time of change cannot be set back.
-        if status.st_ctime_ns > settled:
-            return None
-        files.append((name, status.st_size, status.st_ctime_ns, status.st_ino))
-    return sha256(repr((rules, trial.id, files)).encode()).hexdigest()[:32].encode()
-
-
-# ~ A step's verdicts must follow from what its rounds found.
-def consistent_steps(context: GateInput) -> Findings:
-    findings = Findings()
-    for trial in context.trials:
-        if fault := _fault(trial.result):
-            place = f"runs/{trial.result.task}/{trial.id}"
-            fix = f"Restore it with: git restore {place}"
-            findings.problems.append(Problem(f"{place}/{RESULT}", fault, fix=fix))
-    return findings
-
-
-def _fault(result: Trial) -> str | None:
-    if not (step := result.step):
+def _step_fault(result: Trial) -> str | None:
+    step = result.step
+    if step is None:
         return None
     if step.order[step.position - 1 : step.position] != [result.task]:
         return f"is not of the task at position {step.position} of its sequence."
     for number, each in enumerate(step.rounds, 1):
-        if each.approved != _earns_approval(each):
+        current = each.branch is None or each.branch.up_to_date
+        kept = all(convention.kept for convention in each.conventions)
+        if each.approved != (each.checks_passed and current and kept):
             return f"has a verdict in round {number} that disagrees with what the round found."
     passed = bool(step.rounds) and step.rounds[-1].checks_passed
     if result.ending == "finished" and passed != (result.outcome == "passed"):
         return "has an outcome that disagrees with its last round."
     return None
-
-
-def _earns_approval(each: Round) -> bool:
-    current = each.branch is None or each.branch.up_to_date
-    return each.checks_passed and current and all(result.kept for result in each.conventions)
-
-
-# ~ Ballots and judgements must be as they were stored, and about the diffs that the lab holds.
-def sound_opinions(context: GateInput) -> Findings:
-    lab = context.lab
-    opinions = load_opinions(lab, context.trials)
-    findings = Findings(opinions.problems)
-    diffs = {place_of(trial): trial.result.files.get(DIFF) for trial in context.trials}
-    for round_id, key in opinions.keys.items():
-        file = lab.relative(key_path(lab, round_id))
-        shown = {(p.task, e.trial): e.diff for p in key.pairs for e in (p.left, p.right)}
-        for (task, trial), diff in shown.items():
-            if diffs.get((task, trial), diff) != diff:
-                message = f"showed another diff than runs/{task}/{trial} now holds."
-                fix = "Restore that trial with `git restore`, or remove the round's folder."
-                findings.problems.append(Problem(file, message, fix=fix))
-        if gone := shown.keys() - diffs.keys():
-            message = f"names {counted(len(gone), 'trial')} that the lab no longer holds."
-            findings.warnings.append(Problem(file, message, fix="Their choices are not counted."))
-    return findings
-
-
-# ~ Warnings about trials that may mislead a reader, though nothing is broken.
-def doubtful_trials(context: GateInput) -> Findings:
-    findings = Findings()
-    stale: Counter[str] = Counter()
-    for trial in context.trials:
-        standing = trial.standing(bundle_of(trial, context.catalog))
-        stale[trial.result.task] += standing == "stale"
-        if standing == "fair" and (trial.reviews or trial.result.flags):
-            place = f"runs/{trial.result.task}/{trial.id}"
-            findings.warnings += [Problem(place, why, fix=fix) for why, fix in _doubts(trial)]
-    # While a bundle is invalid, its trials only seem to have lost it.
-    for task, number in () if context.catalog.problems else (+stale).items():
-        if task not in context.catalog.bundles:
-            message = f"holds {counted(number, 'trial')} of a task that has no bundle."
-            fix = "They are not published: restore the bundle, or remove the folder."
-            findings.warnings.append(Problem(f"runs/{task}", message, fix=fix))
-    return findings
 
 
 def _doubts(trial: StoredTrial) -> Iterator[tuple[str, str]]:
@@ -275,3 +262,12 @@ def _doubts(trial: StoredTrial) -> Iterator[tuple[str, str]]:
     if review.label.startswith("success_") and not passed:
         message = f"is labelled {review.label}, but counts as a failure."
         yield message, f"Run: evallab review {trial.id}"
+
+
+def _place(trial: StoredTrial) -> str:
+    return f"runs/{trial.result.task}/{trial.id}"
+
+
+def _damaged(trial: StoredTrial, name: str, fault: str) -> Problem:
+    place = _place(trial)
+    return Problem(f"{place}/{name}", fault, fix=f"Restore it with: git restore {place}")

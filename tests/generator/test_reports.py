@@ -3,7 +3,6 @@ import shutil
 
 import pytest
 
-from generator.analysis.pins import ClaimEvidence
 from generator.reports import freeze_report
 from runner.records.errors import GateFailed
 from tests.generator.analysis.test_claims import reports
@@ -14,7 +13,7 @@ WELL = {"verdict": "well", "passed": 5, "trials": 5}
 
 def freeze(made, keep=False):
     path = made.root / "site_src/reports/report.md"
-    freeze_report(made.lab, path, ClaimEvidence(*made.loaded()), keep=keep)
+    freeze_report(made.lab, path, keep=keep)
     made.live = True
     return path.with_name("report.frozen.json")
 

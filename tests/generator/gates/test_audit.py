@@ -10,10 +10,11 @@ import pytest
 from generator.cards import write_cards
 from generator.gates import trials as trial_gates
 from generator.gates.audit import audit
-from generator.gates.trials import trial_problems
+from generator.gates.reports import check_reports
 from runner.records.bundles import load_catalog
 from runner.records.lab import Lab
 from runner.records.store import load_runs
+from tests.generator.test_cards import later_release
 from tests.support import patch_to, write_files
 
 TOKEN = "ghp_" + "a1" * 18
@@ -33,7 +34,9 @@ def trial(made):
 def found(made):
     """The problems and the warnings."""
     lab = Lab(made.root)
-    findings = audit(lab, load_catalog(lab), load_runs(lab), {"tasks/add/index.md"})
+    catalog, runs = load_catalog(lab), load_runs(lab)
+    reports = check_reports(lab, catalog, runs.trials)
+    findings = audit(lab, catalog, runs, {"tasks/add/index.md"}, reports)
     return "\n".join(map(str, findings.problems)), "\n".join(map(str, findings.warnings))
 
 
@@ -87,7 +90,7 @@ def test_a_broken_trial(made, trial, cause):
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
-        ({"title": "Another"}, "task-card.md:3: differs from its source. Run: evallab cards"),
+        ({"title": "Another"}, "task-card.md:3: differs from its source, which has changed. Run"),
         ({"title": "Another"}, "bundles/toy/README.md:9: differs from its source"),
         ({"enviroment": {}}, 'unknown key "enviroment"'),
         ({"prompt": "Other."}, "agent sees has changed since it was. Run: evallab verify add"),
@@ -184,9 +187,9 @@ def test_doubts_warn_without_failing(made, trial):
 
 
 def test_sound_trials_are_read_once_until_they_change(made, trial, monkeypatch):
-    read, check = [], trial_problems
+    read, check = [], trial_gates._trial_problems
     monkeypatch.setattr(trial_gates, "_SETTLING_NS", 0)
-    monkeypatch.setattr(trial_gates, "trial_problems", lambda *a: read.append(a[1]) or check(*a))
+    monkeypatch.setattr(trial_gates, "_trial_problems", lambda *a: read.append(a[0]) or check(*a))
     found(made)
     read.clear()
     assert (found(made), read) == (("", ""), [])
@@ -197,6 +200,15 @@ def test_sound_trials_are_read_once_until_they_change(made, trial, monkeypatch):
     for _ in range(2):
         assert "does not match" in found(made)[0]
     assert {each.id for each in read} == {trial.id}
+
+
+def test_sound_trials_are_read_again_when_a_release_knows_another_secret(lab, made, trial):
+    made.trials("add", "P", harness="other", files={"events.jsonl": b"acme_" + b"a1" * 18})
+    later_release(lab, "generator/gates/trials.py", ("2 * 10**9", "0"))
+    lab.evallab("audit")
+    assert (lab.root / ".evallab/gates/sound-trials").read_bytes()
+    later_release(lab, "runner/records/redaction.py", ('"hf_"', '"acme_"'))
+    assert "looks like a secret" in lab.evallab("audit", status=1).stderr
 
 
 def test_the_command_lists_every_problem_with_warnings_apart(lab, made, trial):
