@@ -1,16 +1,21 @@
-"""`cache`."""
+"""The commands about a whole lab: `init`, `doctor`, `status`, `validate` and `cache`."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evallab.cli.options import Json, Select, open_lab
 from evallab.cli.terminal import exit_on, say, say_json, say_table, warn
-from runner.records.errors import BadInput, CannotRun, GateFailed
+from runner.records.errors import BadInput
 from runner.records.text import counted
 
-# ~ `init`, `doctor`, `status` and `validate`.
+if TYPE_CHECKING:
+    from generator.status import LabStatus, Spending
+
+_LAB_TEMPLATE = Path(__file__).parent.with_name("lab_template")
+
 commands = typer.Typer()
 
 
@@ -23,11 +28,14 @@ def init(
     json: Json = False,
 ) -> None:
     """Make a new lab."""
-    import shlex
+    from generator.cards import write_cards
+    from runner.authoring.scaffold import install_requirement, make_lab
+    from runner.records.bundles import load_catalog
 
-    from evallab.labs.new_lab import install_requirement, make_lab
-
-    tasks = make_lab(folder.resolve(), empty)
+    lab = make_lab(folder.resolve(), _LAB_TEMPLATE, empty)
+    catalog = load_catalog(lab)
+    write_cards(lab, catalog)
+    tasks = len(catalog.bundles)
     if "file://" in install_requirement():
         warn(
             "Its GitHub workflows install evallab from a local path. Change that before using them."
@@ -49,7 +57,7 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Show what is missing on this machine."""
-    from runner.doctor import diagnose
+    from runner.doctor import diagnose, failure_of
 
     try:
         lab = open_lab(context)
@@ -57,49 +65,37 @@ def doctor(
         if context.find_root().params["lab"]:
             raise
         lab = None
-    findings = diagnose(lab, harness)
-    missing = [finding.name for finding in findings if finding.state == "missing"]
-    advice = f"Trials cannot run until this is mended: {', '.join(missing)}."
-    failure = CannotRun(advice) if missing else None
+    diagnoses = diagnose(lab, harness)
+    failure = failure_of(diagnoses)
     if json:
-        say_json({"checks": findings}, failure)
+        say_json({"checks": diagnoses}, failure)
     else:
-        say_table(["", "check", "found"], [[f.state, f.name, f.detail] for f in findings])
+        say_table(["", "check", "found"], [[d.state, d.name, d.detail] for d in diagnoses])
     exit_on(failure)
 
 
 @commands.command()
 def status(context: typer.Context, select: Select = None, json: Json = False) -> None:
     """Show where each task stands, and what to do next."""
-    from evallab.labs.standing import print_status, status_of
+    from generator.status import lab_status
 
-    found = status_of(open_lab(context), select or [])
-    say_json(vars(found)) if json else print_status(found)
+    found = lab_status(open_lab(context), select or [])
+    if json:
+        say_json(vars(found))
+    else:
+        _print_status(found)
 
 
 @commands.command()
 def validate(context: typer.Context, json: Json = False) -> None:
     """Check every bundle, suite and setting."""
-    from runner.harnesses.registry import harness_settings
-    from runner.records.bundles import load_catalog
+    from runner.doctor import validate_lab
 
-    lab = open_lab(context)
-    catalog = load_catalog(lab)
-    problems = list(catalog.problems)
-    try:
-        for name in lab.settings.harnesses:
-            harness_settings(lab.settings, name)
-    except BadInput as error:
-        problems += error.problems
-    if problems:
-        raise GateFailed(f"{counted(len(problems), 'problem')} to mend.", problems)
+    catalog = validate_lab(open_lab(context))
     if json:
         say_json({"problems": [], "tasks": list(catalog.bundles)})
     else:
         say(f"Valid: {counted(len(catalog.bundles), 'task')}.")
-
-
-# ~ `cache`.
 
 
 @commands.command()
@@ -110,18 +106,53 @@ def cache(
     json: Json = False,
 ) -> None:
     """Show or clear the prepared workspaces."""
-    from runner.workspace.files import cache_folder, cache_root, kept_workspaces, remove, size_of
-    from runner.workspace.pool import cache_entries, cache_limit_bytes, clear_cache
+    from runner.doctor import clear_workspaces, measure_cache
 
     if clear:
-        clear_cache("*")
-        remove(kept_workspaces())
-    entries, limit = cache_entries(), cache_limit_bytes()
-    size, sources = sum(entry.size for entry in entries), size_of(cache_folder("sources"))
+        clear_workspaces()
+    usage = measure_cache()
     if json:
-        sizes = {"workspace_bytes": size, "limit_bytes": limit, "source_bytes": sources}
-        say_json({"folder": cache_root(), "workspaces": len(entries)} | sizes)
+        say_json(vars(usage))
         return
-    say(str(cache_root()))
-    say(f" prepared workspaces ({len(entries)}): {size / 1e6:,.0f} of {limit / 1e6:,.0f} MB")
-    say(f" downloaded sources: {sources / 1e6:,.0f} MB")
+    used = f"{usage.workspace_bytes / 1e6:,.0f} of {usage.limit_bytes / 1e6:,.0f} MB"
+    say(f"{usage.folder}\n prepared workspaces ({usage.workspaces}): {used}")
+    say(f" downloaded sources: {usage.source_bytes / 1e6:,.0f} MB")
+
+
+def _print_status(status: "LabStatus") -> None:
+    rows = []
+    for task in status.tasks:
+        name = f"{task.task} (draft)" if task.draft else task.task
+        counts = [f"{task.passed}/{task.trials}", str(task.excluded), str(task.stale)]
+        rows.append([name, "yes" if task.verified else "no", *counts, task.next])
+    if rows:
+        header = ["task", "verified", "passed", "excluded", "stale", "next"]
+        say_table(header, rows, right=header[2:5])
+    else:
+        say("No tasks yet. Add one with `evallab task new`, or results with `evallab import`.")
+    say()
+    if status.imported:
+        say(f"{counted(status.imported, 'imported trial')}. See: evallab summary")
+    if status.waiting:
+        say(f"{counted(status.waiting, 'attempt')} not yet graded. Repeat the run.")
+    for batch in status.batches:
+        say(f"Batch {batch.batch}: {counted(batch.trials, 'trial')} of {batch.harness}")
+    say(f"Today: {_describe_spending(status.today)}")
+    say(f"This month: {_describe_spending(status.month)}")
+
+
+def _describe_spending(spending: "Spending") -> str:
+    if not spending.trials:
+        return "no trials"
+    tokens = "tokens unknown" if spending.tokens is None else counted(spending.tokens, "token")
+    cost = "cost unknown"
+    if spending.cost_usd is not None:
+        cost = f"${spending.cost_usd:,.2f}"
+        caveats = {
+            "estimated": spending.estimated,
+            "API-equivalent": spending.api_equivalent,
+            f"unknown for {spending.cost_unknown}": spending.cost_unknown,
+        }
+        if notes := [note for note, applies in caveats.items() if applies]:
+            cost += f" ({', '.join(notes)})"
+    return f"{counted(spending.trials, 'trial')}, {tokens}, {cost}"

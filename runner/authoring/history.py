@@ -1,4 +1,4 @@
-"""A mined task's title and prompt."""
+"""Finds the changes in a repository's history that might make tasks, and words their prompts."""
 
 import os
 import re
@@ -24,12 +24,13 @@ from runner.records.text import clean, shorten
 from runner.workspace.files import work_root
 from runner.workspace.git import GitFailed, git, git_as_user
 
-# ~ Reads a repository through a clone of our own, so that the user's is never touched.
 _COMMITS_PER_CALL = 200
 
 
 @dataclass(frozen=True)
 class Commit:
+    """One commit, with the days on which it was authored and committed."""
+
     id: str
     parents: list[str]
     written: date
@@ -39,9 +40,10 @@ class Commit:
 
 @dataclass(frozen=True)
 class ChangedFile:
+    """A file as a commit left it, with git's own mode and blob id."""
+
     path: str
     mode: str
-    """After the change, as git writes it."""
     blob: str
 
     @property
@@ -51,14 +53,16 @@ class ChangedFile:
 
 @dataclass(frozen=True)
 class History:
+    """A repository, read through a clone of our own so that the user's is never touched."""
+
     location: str
     """A URL, or an absolute path."""
     clone: Path
     remotes: list[str]
 
     def commits(self, *revisions: str) -> list[Commit]:
-        """Newest first."""
-        printed = self._git("log", "-z", "--format=%H%n%P%n%as%n%cs%n%B", *revisions, "--")
+        """Returns the commits that `git log` lists for these arguments, newest first."""
+        printed = git(self.clone, "log", "-z", "--format=%H%n%P%n%as%n%cs%n%B", *revisions, "--")
         found = []
         for entry in filter(None, printed.decode(errors="replace").split("\0")):
             name, parents, *days, message = entry.split("\n", 4)
@@ -67,7 +71,7 @@ class History:
         return found
 
     def changes(self, commits: Sequence[Commit]) -> Iterator[tuple[Commit, list[ChangedFile]]]:
-        """Each against its first parent, which it must have."""
+        """Yields each commit with the files that differ from its first parent. It must have one."""
         for start in range(0, len(commits), _COMMITS_PER_CALL):
             page = commits[start : start + _COMMITS_PER_CALL]
             pairs = "".join(f"{commit.id} {commit.parents[0]}\n" for commit in page)
@@ -83,35 +87,34 @@ class History:
             yield from ((commit, files.get(commit.id, [])) for commit in page)
 
     def patch(self, commit: Commit, paths: Sequence[str]) -> bytes:
+        """Returns a commit's diff of these paths, against its first parent."""
         options = ("--literal-pathspecs", "diff-tree", "-p", "--binary", "--find-renames")
-        return self._git(*options, commit.parents[0], commit.id, "--", *paths)
+        return git(self.clone, *options, commit.parents[0], commit.id, "--", *paths)
 
     def paths(self, commit: str) -> list[str]:
-        printed = self._git("ls-tree", "-r", "-z", "--name-only", commit)
+        printed = git(self.clone, "ls-tree", "-r", "-z", "--name-only", commit)
         return [os.fsdecode(name) for name in printed.split(b"\0") if name]
 
     def blob(self, name: str) -> bytes:
-        return self._git("cat-file", "blob", name)
+        return git(self.clone, "cat-file", "blob", name)
 
     def text(self, commit: str, path: str) -> str:
-        """Empty if the commit has no such file."""
+        """Returns a file of a commit, or an empty text if the commit has no such file."""
         try:
             return self.blob(f"{commit}:{path}").decode("utf-8-sig", "replace")
         except GitFailed:
             return ""
 
-    def _git(self, *arguments: str) -> bytes:
-        return git(self.clone, *arguments)
-
 
 @contextmanager
 def open_history(repo: str) -> Iterator[History]:
+    """Clones a repository's default branch, from a path or a URL, into a temporary folder."""
     if re.match(r"https?://[^/@]+:[^/@]+@", repo):
         raise BadInput(
             "The URL holds a password or token: leave logins to git's credential helper."
         )
     is_url = re.match(r"[^/]+:", repo) is not None and not Path(repo).exists()
-    location, remotes = (repo, [repo]) if is_url else _local(repo)
+    location, remotes = (repo, [repo]) if is_url else _locate_repository(repo)
     with tempfile.TemporaryDirectory(prefix="history-", dir=work_root()) as folder:
         clone = Path(folder)
         options = ["--quiet", "--bare", "--shared", "--single-branch", "--no-tags", "--template="]
@@ -124,7 +127,8 @@ def open_history(repo: str) -> Iterator[History]:
         yield History(location, clone, remotes)
 
 
-def _local(repo: str) -> tuple[str, list[str]]:
+def _locate_repository(repo: str) -> tuple[str, list[str]]:
+    """Returns the top folder of a local repository, and the URLs of its remotes."""
     path = Path(repo).expanduser().resolve()
     try:
         top = git_as_user(path, "rev-parse", "--show-cdup").decode().strip()
@@ -137,17 +141,37 @@ def _local(repo: str) -> tuple[str, list[str]]:
     return str((path / top).resolve()), remotes
 
 
-# ~ The commits and merged branches that change both source and tests.
-MAX_FILES = 200
+_MAX_FILES = 200
+_MAX_PROMPT_CHARACTERS = 20_000
+_GH_NEEDS_LOGIN = 4
+_GH_TIME_LIMIT_S = 30
 _PLAIN_MODES = ("100644", "100755", "000000")
 # What `git pull` writes, and a branch's merge of its base: their second parent is no one change.
 _CATCHING_UP = re.compile(
     r"Merge (remote-tracking )?branch '(\S+' of |(\w+/)?(main|master|develop)')"
 )
+_CLOSES = re.compile(
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+"
+    r"(?:(?P<slug>[\w.-]+/[\w.-]+)?#|https://[\w.-]+/(?P<linked>[\w.-]+/[\w.-]+)/issues/)"
+    r"(?P<number>\d+)",
+    re.IGNORECASE,
+)
+_PULL_REQUEST = re.compile(r"\AMerge pull request #(\d+)|\A.*\(#(\d+)\)$", re.MULTILINE)
+_REMOTE = re.compile(r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+)?[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?")
+_BOOKKEEPING = re.compile(
+    r"\AMerge (pull request|branch|remote-tracking branch|commit|tag) .*|^# ?(Conflicts:|\t.*)"
+    r"|^([\w-]+-by|Change-Id|Reviewed-on|PR-URL): .*|^\(cherry picked from .*|^See merge request .*"
+    r"| \(#\d+\)$",
+    re.MULTILINE | re.IGNORECASE,
+)
+_CLOSING_LINE = re.compile(rf"^{_CLOSES.pattern}\.?$| \((?:fix(?:es)?|closes) #\d+\)", re.M | re.I)
+_FEATURE = re.compile(r"(feat|add|support|allow|implement|introduce|let)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A commit or merged branch that changes both source and tests, so might make a task."""
+
     history: History
     commit: Commit
     files: list[ChangedFile]
@@ -160,7 +184,7 @@ class Candidate:
 
     @property
     def written(self) -> date:
-        """The earliest that any of it could have been read."""
+        """Returns the earliest day on which any of it could have been read."""
         return min(commit.written for commit in [self.commit, *self.branch])
 
     @cached_property
@@ -177,7 +201,7 @@ class Candidate:
 
     @cached_property
     def paths(self) -> list[str]:
-        """Every file that the agent starts with."""
+        """Lists every file that the agent starts with."""
         return self.history.paths(self.parent)
 
     @cached_property
@@ -186,25 +210,27 @@ class Candidate:
 
     @property
     def language(self) -> str:
-        paths = [*self.sources, *(file.path for file in self.tests)]
-        known = Counter(filter(None, map(language_of, self.sources)))
-        known = known or Counter(filter(None, map(language_of, paths)))
-        return known.most_common(1)[0][0] if known else "other"
+        """Names the commonest language of the changed source, or failing that of the tests."""
+        for paths in (self.sources, [file.path for file in self.tests]):
+            if known := Counter(filter(None, map(language_of, paths))):
+                return known.most_common(1)[0][0]
+        return "other"
 
     def text(self, path: str) -> str:
-        """A file as the agent finds it; empty if there is none."""
+        """Returns a file as the agent finds it, or an empty text if there is none."""
         return self.history.text(self.parent, path) if path in self.paths else ""
 
-    def too_large(self, max_lines: int) -> str | None:
-        if len(self.files) > MAX_FILES:
-            return f"it changes {len(self.files):,} files, over the limit of {MAX_FILES}"
+    def why_too_large(self, max_lines: int) -> str | None:
+        if len(self.files) > _MAX_FILES:
+            return f"it changes {len(self.files):,} files, over the limit of {_MAX_FILES}"
         patch = parse_patch(self.history.patch(self.commit, self.sources))
-        if (lines := patch.lines_added + patch.lines_deleted) > max_lines:
+        lines = patch.lines_added + patch.lines_deleted
+        if lines > max_lines:
             return f"it changes {lines:,} lines of source, over --max-lines {max_lines}"
         return None
 
-    def unfit(self) -> str | None:
-        """Why no bundle could hold it."""
+    def why_unfit(self) -> str | None:
+        """Says why no bundle could hold it, or returns None if one could."""
         for file in self.files:
             if not file.path.isprintable() or {"..", ".git", ""} & set(file.path.split("/")):
                 return f"the file name {file.path!a} cannot go in a bundle"
@@ -214,7 +240,7 @@ class Candidate:
 
 
 def find_candidates(history: History, since: date | None, max_lines: int) -> Iterator[Candidate]:
-    """Newest first. A branch that is too large for one task gives its commits instead."""
+    """Yields candidates, newest first. A branch too large for one task gives its commits."""
 
     def along(tips: list[str], bases: list[str]) -> Iterator[Candidate]:
         commits = history.commits("--first-parent", *tips, "--not", *bases)
@@ -226,7 +252,8 @@ def find_candidates(history: History, since: date | None, max_lines: int) -> Ite
             base, *merged = commit.parents
             branch = history.commits(*merged, f"^{base}") if merged else []
             candidate = Candidate(history, commit, files, branch)
-            if merged and (_CATCHING_UP.match(commit.message) or candidate.too_large(max_lines)):
+            catches_up = _CATCHING_UP.match(commit.message)
+            if merged and (catches_up or candidate.why_too_large(max_lines)):
                 yield from along(merged, [*bases, base])
             elif candidate.tests and (since is None or candidate.written >= since):
                 yield candidate
@@ -234,33 +261,22 @@ def find_candidates(history: History, since: date | None, max_lines: int) -> Ite
     return along(["HEAD"], [])
 
 
-def essence(patch: bytes) -> str:
-    """The same for a change and its cherry-picked or rebased copy."""
+def change_fingerprint(patch: bytes) -> str:
+    """Returns a hash that a change shares with its cherry-picked or rebased copy."""
     files = [(file.path, file.removed, file.added) for file in parse_patch(patch).files]
     has_lines = any(removed or added for _, removed, added in files)
     return sha256(repr(files).encode() if has_lines else patch).hexdigest()
 
 
-# ~ The issue that a change closes, from the user's own `gh`. It is sent a number, and no code.
-CLOSES = re.compile(
-    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+"
-    r"(?:(?P<slug>[\w.-]+/[\w.-]+)?#|https://[\w.-]+/(?P<linked>[\w.-]+/[\w.-]+)/issues/)"
-    r"(?P<number>\d+)",
-    re.IGNORECASE,
-)
-PULL_REQUEST = re.compile(r"\AMerge pull request #(\d+)|\A.*\(#(\d+)\)$", re.MULTILINE)
-_REMOTE = re.compile(r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+)?[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?")
-_NEEDS_LOGIN = 4
-_TIME_LIMIT_S = 30
-
-
-class Issue(BaseModel):
+class _Issue(BaseModel):
     title: str
     body: str
     url: str
 
 
-class Issues:
+class IssueFinder:
+    """Asks the user's own `gh` for the issue that a change closes. It sends a number, no code."""
+
     def __init__(self, remotes: Sequence[str], note: Callable[[str], None]) -> None:
         # Given any other host, gh would offer it the user's enterprise token.
         hosts = {"github.com", os.environ.get("GH_HOST")}
@@ -269,10 +285,10 @@ class Issues:
         self._usable = bool(self._slug and shutil.which("gh"))
         self._note = note
 
-    def closed_by(self, messages: str) -> Issue | None:
-        """By the messages' own words, or else by those of the pull request that they name."""
+    def closed_by(self, messages: str) -> _Issue | None:
+        """Returns the issue that the messages close, or else that their pull request closes."""
         number = self._closed_number(messages)
-        if not number and (match := PULL_REQUEST.search(messages)):
+        if not number and (match := _PULL_REQUEST.search(messages)):
             request = self._view("pr", match[1] or match[2])
             number = self._closed_number(f"{request.title}\n{request.body}") if request else None
         issue = self._view("issue", number) if number else None
@@ -280,12 +296,12 @@ class Issues:
         return issue if issue and "/issues/" in issue.url and issue.title.strip() else None
 
     def _closed_number(self, text: str) -> str | None:
-        for match in CLOSES.finditer(text):
+        for match in _CLOSES.finditer(text):
             if (match["slug"] or match["linked"] or self._slug).lower() == self._slug.lower():
                 return match["number"]
         return None
 
-    def _view(self, kind: str, number: str) -> Issue | None:
+    def _view(self, kind: str, number: str) -> _Issue | None:
         if not self._usable:
             return None
         repository = f"{self._host}/{self._slug}"
@@ -294,12 +310,12 @@ class Issues:
         environment = {name: value for name, value in os.environ.items() if name not in forced}
         try:
             done = subprocess.run(
-                argv, env=environment, input=b"", capture_output=True, timeout=_TIME_LIMIT_S
+                argv, env=environment, input=b"", capture_output=True, timeout=_GH_TIME_LIMIT_S
             )
             if done.returncode == 0:
-                return Issue.model_validate_json(done.stdout)
+                return _Issue.model_validate_json(done.stdout)
             cause = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-            self._usable = done.returncode != _NEEDS_LOGIN
+            self._usable = done.returncode != _GH_NEEDS_LOGIN
         except ValidationError:
             cause = "it printed no JSON with a title, body and url"
         except (OSError, subprocess.TimeoutExpired) as error:
@@ -308,22 +324,12 @@ class Issues:
         return None
 
 
-# ~ A mined task's title and prompt.
-MAX_CHARACTERS = 20_000
-_BOOKKEEPING = re.compile(
-    r"\AMerge (pull request|branch|remote-tracking branch|commit|tag) .*|^# ?(Conflicts:|\t.*)"
-    r"|^([\w-]+-by|Change-Id|Reviewed-on|PR-URL): .*|^\(cherry picked from .*|^See merge request .*"
-    r"| \(#\d+\)$",
-    re.MULTILINE | re.IGNORECASE,
-)
-_CLOSING_LINE = re.compile(rf"^{CLOSES.pattern}\.?$| \((?:fix(?:es)?|closes) #\d+\)", re.M | re.I)
-_FEATURE = re.compile(r"(feat|add|support|allow|implement|introduce|let)\b", re.IGNORECASE)
-
-
 @dataclass(frozen=True)
 class MinedPrompt:
+    """A mined task's title and prompt."""
+
     title: str
-    prompt: str
+    text: str
     origin: str
     """The issue's address, or `commit message`."""
 
@@ -332,19 +338,20 @@ class MinedPrompt:
         return "feature" if _FEATURE.match(self.title) else "bugfix"
 
 
-def brief_of(candidate: Candidate, issues: Issues | None = None) -> MinedPrompt:
+def make_prompt(candidate: Candidate, issues: IssueFinder | None = None) -> MinedPrompt:
+    """Makes a prompt of the issue that a candidate closes, or else of its commit messages."""
     own = [commit for commit in reversed(candidate.branch) if len(commit.parents) == 1]
     messages = [commit.message for commit in [candidate.commit, *own]]
     if issues and (issue := issues.closed_by("\n\n".join(messages))):
         # Issue templates leave their instructions in comments.
         body = re.sub(r"<!--.*?(-->|\Z)", "", issue.body, flags=re.DOTALL)
-        return _brief([issue.title, body], issue.url)
+        return _join_prompt([issue.title, body], issue.url)
     told = (_CLOSING_LINE.sub("", _BOOKKEEPING.sub("", clean(text))) for text in messages)
     paragraphs = dict.fromkeys(part.strip("\n") for text in told for part in text.split("\n\n"))
-    return _brief(list(paragraphs), "commit message")
+    return _join_prompt(list(paragraphs), "commit message")
 
 
-def _brief(paragraphs: list[str], origin: str) -> MinedPrompt:
+def _join_prompt(paragraphs: list[str], origin: str) -> MinedPrompt:
     lines = clean("\n\n".join(paragraphs)).strip().splitlines()
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in lines))
-    return MinedPrompt(text.partition("\n")[0][:120], shorten(text, MAX_CHARACTERS), origin)
+    return MinedPrompt(text.partition("\n")[0][:120], shorten(text, _MAX_PROMPT_CHARACTERS), origin)

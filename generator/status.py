@@ -1,24 +1,27 @@
-"""What `status` shows: each task's standing, the latest batches, and what was spent."""
+"""Works out how a lab stands: each task and its next step, the latest batches, and spending."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from evallab.cli.terminal import say, say_table
-from runner.records.bundles import Bundle, load_catalog
+from generator.analysis.ladder import TaskDifficulty, ladder
+from generator.analysis.subjects import bundled_tasks, select_trials
+from generator.analysis.summaries import group_trials
+from runner.records.bundles import Bundle, Catalog, load_catalog
 from runner.records.lab import Lab
 from runner.records.store import load_runs
 from runner.records.stored import StoredTrial
-from runner.records.text import counted
 from runner.records.trial import LOCAL
 from runner.records.verification import passing_verification
 
-LATEST_BATCHES = 5
+_LATEST_BATCHES = 5
 
 
 @dataclass(frozen=True)
 class TaskStanding:
+    """Where one task stands, and what to do next. `trials` counts only the fair ones."""
+
     task: str
     suite: str
     verified: bool
@@ -34,7 +37,7 @@ class TaskStanding:
 
 @dataclass(frozen=True)
 class Spending:
-    """Excluded and stale trials included: they were paid for too."""
+    """What a period's trials used. Excluded and stale ones count: they were paid for too."""
 
     trials: int
     tokens: int | None
@@ -45,23 +48,28 @@ class Spending:
 
 
 @dataclass(frozen=True)
-class BatchLine:
+class BatchSize:
+    """How many trials a harness ran in one batch."""
+
     batch: str
     harness: str
     trials: int
 
 
 @dataclass(frozen=True)
-class Status:
+class LabStatus:
+    """All that `status` shows. `waiting` counts the attempts that are not yet graded."""
+
     tasks: list[TaskStanding]
     imported: int
     waiting: int
-    batches: list[BatchLine]
+    batches: list[BatchSize]
     today: Spending
     month: Spending
 
 
-def status_of(lab: Lab, select: list[str]) -> Status:
+def lab_status(lab: Lab, select: Sequence[str]) -> LabStatus:
+    """Returns the standing of the selected tasks, with the whole lab's batches and spending."""
     bundles, trials = load_catalog(lab).checked().select(select), load_runs(lab).checked()
     local = [trial for trial in trials if trial.result.origin == LOCAL]
     by_task = defaultdict(list)
@@ -69,17 +77,16 @@ def status_of(lab: Lab, select: list[str]) -> Status:
         by_task[trial.result.task].append(trial)
     paid = [trial for trial in local if trial.result.kind in ("agent", "step")]
     today = datetime.now().astimezone().date()
+    month = today.replace(day=1)
     days = [(t, t.result.started_at.astimezone().date()) for t in paid if t.result.started_at]
     batches = Counter((trial.result.batch, trial.result.harness) for trial in paid)
-    return Status(
+    return LabStatus(
         tasks=[_standing(bundle, by_task[bundle.id]) for bundle in bundles],
         imported=len(trials) - len(local),
         waiting=len(list(lab.root.glob(".evallab/pending/*.zip"))),
-        batches=[BatchLine(*key, count) for key, count in batches.items()][-LATEST_BATCHES:],
+        batches=[BatchSize(*key, count) for key, count in batches.items()][-_LATEST_BATCHES:],
         today=_spending([trial for trial, day in days if day == today]),
-        month=_spending(
-            [trial for trial, day in days if day.replace(day=1) == today.replace(day=1)]
-        ),
+        month=_spending([trial for trial, day in days if day.replace(day=1) == month]),
     )
 
 
@@ -137,40 +144,52 @@ def _spending(trials: Sequence[StoredTrial]) -> Spending:
     )
 
 
-def print_status(status: Status) -> None:
-    rows = [
-        [
-            task.task + " (draft)" * task.draft,
-            "yes" if task.verified else "no",
-            f"{task.passed}/{task.trials}",
-            str(task.excluded),
-            str(task.stale),
-            task.next,
-        ]
-        for task in status.tasks
-    ]
-    if rows:
-        header = ["task", "verified", "passed", "excluded", "stale", "next"]
-        say_table(header, rows, right=header[2:5])
+@dataclass(frozen=True)
+class Ladder:
+    """The tasks of a suite or a selection, in order of observed difficulty."""
+
+    name: str
+    rungs: list[TaskDifficulty]
+    untried: list[str]
+
+
+def ladders_of(catalog: Catalog, trials: list[StoredTrial], select: Sequence[str]) -> list[Ladder]:
+    """Returns one ladder over all that is selected, or else one for each suite's own tasks."""
+    groups = group_trials(select_trials(trials, catalog, select), catalog)
+    members = {}
+    if select:
+        tasks = {task for pattern in select for task in bundled_tasks(catalog, pattern)}
+        members[" ".join(select)] = (groups, tasks)
     else:
-        say("No tasks yet. Add one with `evallab task new`, or results with `evallab import`.")
-    say()
-    if status.imported:
-        say(f"{counted(status.imported, 'imported trial')}. See: evallab summary")
-    if status.waiting:
-        say(f"{counted(status.waiting, 'attempt')} not yet graded. Repeat the run.")
-    for line in status.batches:
-        say(f"Batch {line.batch}: {counted(line.trials, 'trial')} of {line.harness}")
-    say(f"Today: {_spent(status.today)}\nThis month: {_spent(status.month)}")
+        homes = {task: bundle.task.suite for task, bundle in catalog.bundles.items()}
+        for suite in sorted({*homes.values(), *(group.suite for group in groups)}):
+            tasks = {task for task, home in homes.items() if home == suite}
+            members[suite] = ([group for group in groups if group.suite == suite], tasks)
+    return [
+        Ladder(name, ladder(own), sorted(tasks - {g.task for g in own if g.fair and g.bundle}))
+        for name, (own, tasks) in members.items()
+    ]
 
 
-def _spent(spending: Spending) -> str:
-    if not spending.trials:
-        return "no trials"
-    tokens = "tokens unknown" if spending.tokens is None else counted(spending.tokens, "token")
-    notes = ["estimated"] * spending.estimated + ["API-equivalent"] * spending.api_equivalent
-    notes += [f"unknown for {spending.cost_unknown}"] if spending.cost_unknown else []
-    cost = "cost unknown"
-    if spending.cost_usd is not None:
-        cost = f"${spending.cost_usd:,.2f}" + (f" ({', '.join(notes)})" if notes else "")
-    return f"{counted(spending.trials, 'trial')}, {tokens}, {cost}"
+def ladder_document(found: Ladder) -> dict[str, object]:
+    """Returns a ladder as `task ladder --json` prints it."""
+    tasks = []
+    for rung in found.rungs:
+        task: dict[str, object] = {
+            "task": rung.task,
+            "suite": rung.groups[0].suite,
+            "pass_rate": rung.pass_rate,
+            "interval": rung.interval,
+            "passed": rung.total.passed,
+            "trials": rung.total.trials,
+            "harnesses": len(rung.counts),
+            "excluded": rung.excluded,
+            "stale": rung.stale,
+            "mark": rung.mark,
+            "inversion": None,
+        }
+        if inversion := rung.inversion:
+            stronger, weaker = inversion.stronger._asdict(), inversion.weaker._asdict()
+            task["inversion"] = {"stronger": stronger, "weaker": weaker, "p": inversion.p}
+        tasks.append(task)
+    return {"name": found.name, "tasks": tasks, "untried": found.untried}

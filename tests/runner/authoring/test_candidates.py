@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from runner.authoring.history import Issues
+from runner.authoring.history import IssueFinder
 from tests.runner.authoring.repositories import PLAIN, mined_tasks
 from tests.support import git
 
@@ -91,13 +91,13 @@ def test_the_prompt_comes_from_the_linked_issue_and_gh_is_sent_only_its_number(g
     ],
 )
 def test_which_messages_link_an_issue(gh, remote, message, found):
-    issue = Issues([remote], pytest.fail).closed_by(message)
+    issue = IssueFinder([remote], pytest.fail).closed_by(message)
     assert (issue and issue.title) == ("Sums are wrong" if found else None)
 
 
 def test_without_a_login_gh_is_asked_once(gh):
     (gh / "threads.json").unlink()
-    issues = Issues([HOME], (notes := []).append)
+    issues = IssueFinder([HOME], (notes := []).append)
     assert issues.closed_by("Fixes #1") is issues.closed_by("Fixes #3") is None
     assert len(calls(gh)) == len(notes) == 1
     assert "gh auth login" in notes[0]

@@ -1,1 +1,0 @@
-"""Making a lab, and saying how it stands: `init`, `doctor` and `status`."""

@@ -1,1 +1,0 @@
-"""What `review` shows, asks and stores."""

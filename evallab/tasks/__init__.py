@@ -1,1 +1,0 @@
-"""What the `task` commands write and print."""
