@@ -16,12 +16,12 @@ import numpy as np
 
 from generator.analysis.statistics import (
     SCOPES,
-    Count,
     Interval,
+    PassCount,
     Z,
     difference_interval,
-    interval,
     mean_rate,
+    rate_interval,
     wilson,
 )
 
@@ -32,26 +32,26 @@ GRID = list(product([6, 12, 30, 100], [1, 5], [0.5, 0.8, 0.95], [0.1, 0.5, 0.9])
 OURS = "Wilson, effective n (ours)"
 
 
-def normal(counts: Sequence[Count], error: float) -> Interval:
+def normal(counts: Sequence[PassCount], error: float) -> Interval:
     mean = mean_rate(counts)
     return Interval(max(mean - Z * error, 0), min(mean + Z * error, 1))
 
 
-def pooled_normal(counts: Sequence[Count]) -> Interval:
+def pooled_normal(counts: Sequence[PassCount]) -> Interval:
     mean = mean_rate(counts)
     return normal(counts, sqrt(mean * (1 - mean) / sum(count.trials for count in counts)))
 
 
-def clustered_normal(counts: Sequence[Count]) -> Interval:
+def clustered_normal(counts: Sequence[PassCount]) -> Interval:
     return normal(counts, pstdev(c.passed / c.trials for c in counts) / sqrt(len(counts) - 1))
 
 
-METHODS: dict[str, Callable[[Sequence[Count]], Interval]] = {
+METHODS: dict[str, Callable[[Sequence[PassCount]], Interval]] = {
     "normal, pooled trials": pooled_normal,
     "normal, clustered by task": clustered_normal,
-    "Wilson, pooled trials": lambda counts: interval(counts, "these-tasks"),
+    "Wilson, pooled trials": lambda counts: rate_interval(counts, "these-tasks"),
     "Wilson, n = T": lambda counts: wilson(mean_rate(counts), len(counts)),
-    OURS: lambda counts: interval(counts, "tasks-like-these"),
+    OURS: lambda counts: rate_interval(counts, "tasks-like-these"),
 }
 
 
@@ -71,7 +71,7 @@ def rates(random: np.random.Generator, draws: int) -> float:
         passes = random.binomial(trials, task_rates(random, mean, correlation, (draws, tasks)))
         # The order of tasks is of no account, and many draws are then the same.
         labs = Counter(map(tuple, np.sort(passes).tolist()))
-        counts = [Count(passed, trials) for passed in range(trials + 1)]
+        counts = [PassCount(passed, trials) for passed in range(trials + 1)]
         for name, method in METHODS.items():
             found = [(method([counts[p] for p in lab]), times) for lab, times in labs.items()]
             coverage[name][cell] = sum(n for (a, b), n in found if a <= mean <= b) / draws
@@ -93,7 +93,7 @@ def differences(random: np.random.Generator, draws: int) -> float:
     for (tasks, trials, mean, correlation), rival in product(GRID, ["equal", "worse", "unrelated"]):
         a, other = (task_rates(random, mean, correlation, (draws, tasks)) for _ in range(2))
         b = {"equal": a, "worse": 0.8 * a, "unrelated": other}[rival]
-        counts = [Count(passed, trials) for passed in range(trials + 1)]
+        counts = [PassCount(passed, trials) for passed in range(trials + 1)]
         passes = zip(*(random.binomial(trials, side).tolist() for side in (a, b)), strict=True)
         labs = [[(counts[x], counts[y]) for x, y in zip(*lab, strict=True)] for lab in passes]
         truths = {

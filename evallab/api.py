@@ -1,4 +1,7 @@
-"""The whole public Python surface: the harness protocol, and the readers of stored records."""
+"""The whole public Python surface: the readers of a lab, and the protocol of a harness.
+
+Every type that these take or return is here too, so no program needs another module of ours.
+"""
 
 from runner.harnesses.protocol import (
     Harness,
@@ -12,31 +15,138 @@ from runner.harnesses.protocol import (
     Resumable,
     Step,
 )
-from runner.records.bundles import load_catalog
-from runner.records.errors import LabError
-from runner.records.lab import Lab
-from runner.records.store import load_runs
-from runner.records.stored import StoredTrial
+from runner.records.bundles import Bundle, Catalog, load_catalog
+from runner.records.errors import LabError, Problem
+from runner.records.fields import EvalType, Label, Reason
+from runner.records.lab import HarnessSettings, Lab, Settings, SiteSettings, Withheld
+from runner.records.outcomes import (
+    CheckResult,
+    Ending,
+    FailedTest,
+    Flag,
+    Grading,
+    Outcome,
+    Regrade,
+    Tally,
+)
+from runner.records.store import Runs, load_runs
+from runner.records.stored import Excluded, Exclusion, Review, Standing, StoredTrial
+from runner.records.suite import (
+    Convention,
+    Message,
+    RunPolicy,
+    SequenceKeys,
+    Suite,
+    SuiteWorkspace,
+    Team,
+)
+from runner.records.task import (
+    Archive,
+    Category,
+    Check,
+    Control,
+    Fact,
+    Reference,
+    Success,
+    Task,
+    WorkspaceKeys,
+)
 from runner.records.transcript import Event
-from runner.records.trial import Trial, Usage
+from runner.records.trial import (
+    Branch,
+    Configuration,
+    Container,
+    ConventionResult,
+    Conversation,
+    Fingerprints,
+    Imported,
+    Kind,
+    Landed,
+    PassedOver,
+    Probe,
+    Question,
+    Round,
+    SandboxKind,
+    SequenceStep,
+    Source,
+    Trial,
+    Turn,
+    Usage,
+)
 
 __all__ = [
+    "Archive",
+    "Branch",
+    "Bundle",
+    "Catalog",
+    "Category",
+    "Check",
+    "CheckResult",
+    "Configuration",
+    "Container",
+    "Control",
+    "Convention",
+    "ConventionResult",
+    "Conversation",
+    "Ending",
+    "EvalType",
     "Event",
+    "Excluded",
+    "Exclusion",
+    "Fact",
+    "FailedTest",
+    "Fingerprints",
+    "Flag",
+    "Grading",
     "Harness",
+    "HarnessSettings",
+    "Imported",
     "Job",
+    "Kind",
     "Lab",
     "LabError",
+    "Label",
+    "Landed",
     "Launch",
     "Login",
+    "Message",
+    "Outcome",
     "Output",
+    "PassedOver",
+    "Probe",
+    "Problem",
+    "Question",
     "Reading",
+    "Reason",
+    "Reference",
+    "Regrade",
     "Rehearsable",
     "Remembering",
     "Resumable",
+    "Review",
+    "Round",
+    "RunPolicy",
+    "Runs",
+    "SandboxKind",
+    "SequenceKeys",
+    "SequenceStep",
+    "Settings",
+    "SiteSettings",
+    "Source",
+    "Standing",
     "Step",
     "StoredTrial",
+    "Success",
+    "Suite",
+    "SuiteWorkspace",
+    "Tally",
+    "Task",
+    "Team",
     "Trial",
+    "Turn",
     "Usage",
+    "Withheld",
+    "WorkspaceKeys",
     "load_catalog",
     "load_runs",
 ]

@@ -16,8 +16,8 @@ from typing import TypeVar
 from generator.analysis.capabilities import reference_trials
 from generator.analysis.comparisons import compare
 from generator.analysis.subjects import bundle_of, is_published, select_trials
-from generator.analysis.summaries import Group, group_trials, trials_of
-from generator.render.excerpts import MAX_FILES, FileDiff, file_diffs
+from generator.analysis.summaries import Group, group_trials, require_named_trials
+from generator.render.excerpts import MAX_FILES, DiffExcerpt, diff_excerpts
 from runner.records.bundles import Bundle, Catalog, load_catalog
 from runner.records.errors import BadInput, Problem
 from runner.records.lab import Lab
@@ -33,8 +33,8 @@ from runner.records.opinions import (
     ballot_path,
     key_path,
     load_opinions,
-    place_of,
     read_opinion,
+    trial_key,
     why_uncountable,
 )
 from runner.records.store import find_trial, load_runs
@@ -95,7 +95,7 @@ class ShownTrial:
     trial: StoredTrial
     side: str
     """Its side of the comparison, as the user named it."""
-    files: Sequence[FileDiff]
+    files: Sequence[DiffExcerpt]
 
     @property
     def entry(self) -> Entry:
@@ -125,7 +125,7 @@ class ShownPair:
 
 @dataclass(frozen=True)
 class ShownChange:
-    files: list[FileDiff]
+    files: list[DiffExcerpt]
     more_files: int
 
 
@@ -358,14 +358,14 @@ def _shuffled(items: Sequence[_Item]) -> list[_Item]:
     return _chance.sample(items, len(items))
 
 
-def _shown_files(trial: StoredTrial) -> list[FileDiff] | None:
+def _shown_files(trial: StoredTrial) -> list[DiffExcerpt] | None:
     """Returns the files of a trial's diff, or None if it is missing, cut or no diff at all."""
     if DIFF not in trial.result.files or trial.result.diff_altered == "cut":
         return None
     patch = _read_diff(trial)
     if not patch.strip():
         return []
-    return file_diffs(patch, _CHARACTERS_A_DIFF) or None
+    return diff_excerpts(patch, _CHARACTERS_A_DIFF) or None
 
 
 def _read_diff(trial: StoredTrial) -> str:
@@ -449,8 +449,12 @@ def _selected_trials(
     """Returns fair trials, one of each task and subject in turn, so any part is representative."""
     selected = select_trials(trials, catalog, selection.tasks)
     if selection.subjects:
-        theirs = {place_of(t) for name in selection.subjects for t in trials_of(name, selected)}
-        selected = [trial for trial in selected if place_of(trial) in theirs]
+        theirs = {
+            trial_key(t)
+            for name in selection.subjects
+            for t in require_named_trials(name, selected)
+        }
+        selected = [trial for trial in selected if trial_key(trial) in theirs]
     if selection.trial_ids:
         named = [find_trial(selected, part) for part in selection.trial_ids]
         selected = list({trial.id: trial for trial in named}.values())
@@ -468,7 +472,7 @@ def _is_scored(candidate: TrialToJudge, opinions: Opinions, judge: Judge) -> boo
     return any(
         earlier.reference == candidate.reference_content
         and earlier.judge.model_copy(update={"model": judge.model}) == judge
-        for earlier in opinions.judgements.get(place_of(candidate.trial), ())
+        for earlier in opinions.judgements.get(trial_key(candidate.trial), ())
     )
 
 

@@ -20,11 +20,11 @@ from generator.gates.findings import Findings, read_markdown, settings_or_defaul
 from generator.gates.reports import Report, check_reports
 from generator.pages import addresses
 from generator.pages.comparison import comparison_page
-from generator.pages.digest import Listing, digest, llms_text
+from generator.pages.digest import ListedPage, digest_text, llms_text
 from generator.pages.evidence import SiteEvidence
 from generator.pages.harness import harness_page, harnesses_page, trial_list_count, trial_list_page
-from generator.pages.home import extent, home_page
-from generator.pages.method import FILES, data_page, method_page, problems_page, summary_files
+from generator.pages.home import evaluated_sentence, home_page
+from generator.pages.method import DOWNLOADS, data_page, method_page, problems_page, summary_files
 from generator.pages.reports import claim_panel, report_notice, reports_page
 from generator.pages.sequence import sequence_pages
 from generator.pages.suite import suite_page, suites_page
@@ -111,7 +111,7 @@ def _published_paths(lab: Lab, catalog: Catalog, runs: Runs) -> set[str]:
 
 
 def _generated_paths(evidence: SiteEvidence, pages: Iterable[str]) -> set[str]:
-    return {*pages, *FILES, *map(addresses.trial_address, evidence.trials)}
+    return {*pages, *DOWNLOADS, *map(addresses.trial_address, evidence.trials)}
 
 
 def _page_makers(evidence: SiteEvidence) -> dict[str, Callable[[], Page]]:
@@ -218,7 +218,7 @@ def write_twins(site: Site, target: Path) -> None:
     manifest.write_text("\n".join(names) + "\n", "utf-8")
 
 
-def _write_pages(site: Site, target: Path, frame: Frame | None) -> list[Listing]:
+def _write_pages(site: Site, target: Path, frame: Frame | None) -> list[ListedPage]:
     """Writes the downloads and every page but the trials', as HTML too if there is a frame."""
     listings, introductions = [], {}
     for address in site.authored:
@@ -240,15 +240,19 @@ def _write_pages(site: Site, target: Path, frame: Frame | None) -> list[Listing]
             _write(target / address, page_markdown(page))
             if frame:
                 _write((target / address).with_suffix(".html"), frame.html(page))
-        listings.append(Listing(address, page.title, page.summary, page.keywords, generated=True))
+        listings.append(
+            ListedPage(address, page.title, page.summary, page.keywords, generated=True)
+        )
     for address, text in summary_files(site.evidence).items():
         _write(target / address, text)
-    _write(target / addresses.DIGEST, digest(site.evidence, site.name))
-    _write(target / addresses.LLMS, llms_text(site.name, extent(site.evidence), listings))
+    _write(target / addresses.DIGEST, digest_text(site.evidence, site.name))
+    _write(
+        target / addresses.LLMS, llms_text(site.name, evaluated_sentence(site.evidence), listings)
+    )
     return listings
 
 
-def _authored_twin(site: Site, address: str) -> tuple[str, Listing]:
+def _authored_twin(site: Site, address: str) -> tuple[str, ListedPage]:
     markdown, meta = get_data(read_markdown(site.lab, site.lab.site_src / address))
     heading = re.search(r"^# +(.+)", markdown, re.MULTILINE)
     title = str(meta.get("title") or (plain_text(heading[1]) if heading else address))
@@ -257,10 +261,10 @@ def _authored_twin(site: Site, address: str) -> tuple[str, Listing]:
         claims = [blocks_markdown([claim_panel(claim)], root) for claim in report.claims]
         markdown = _with_fences_replaced(markdown, claims).rstrip()
         markdown += f"\n\n{blocks_markdown([report_notice(report)], root)}\n"
-    return markdown, Listing(address, title, str(meta.get("description") or ""))
+    return markdown, ListedPage(address, title, str(meta.get("description") or ""))
 
 
-def _extend_search_index(path: Path, listings: Sequence[Listing]) -> None:
+def _extend_search_index(path: Path, listings: Sequence[ListedPage]) -> None:
     if not path.is_file():
         return
     index = json.loads(path.read_bytes())

@@ -140,7 +140,7 @@ def text_on_disk(path: Path) -> str | None:
     return path.read_text("utf-8-sig", errors="replace") if path.is_file() else None
 
 
-def source_facts(bundle: Bundle) -> list[tuple[str, str]]:
+def source_details(bundle: Bundle) -> list[tuple[str, str]]:
     """Returns where a task's code comes from, as plain text for its card and its page."""
     task, archive = bundle.task, bundle.task.archive
     facts = [
@@ -231,7 +231,7 @@ def _card(bundle: Bundle) -> Iterator[str]:
         yield about_facts(task)
         yield _table(FACT_COLUMNS, [_escaped(row) for row in fact_rows(task)])
     yield "## Source"
-    yield _labelled(*source_facts(bundle))
+    yield _labelled(*source_details(bundle))
     yield "## Workspace"
     yield _labelled(
         ("Time limit", counted(task.timeout, "second")),

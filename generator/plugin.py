@@ -31,11 +31,11 @@ from mkdocs_gen_files.editor import FilesEditor
 
 from generator.build import Site, load_site, with_claim_slots, with_claims, write_site, write_twins
 from generator.pages import addresses
-from generator.pages.method import FILES, banner
+from generator.pages.method import DOWNLOADS, preview_banner
 from generator.render.blocks import page_url, root_from
 from generator.render.html import blocks_html
 from generator.trial_writer import SHELL_ADDRESS, SLOTS, TABS, Frame, Tab
-from runner.records.claim import SUFFIX
+from runner.records.claim import FREEZE_SUFFIX
 from runner.records.errors import BadInput, GateFailed, LabError
 from runner.records.lab import SETTINGS_FILE, Lab
 from runner.records.text import clean
@@ -127,7 +127,7 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         tabs = list(TABS)
         if self._guide:
             tabs.append(Tab(self.config.guide_title, self._guide[0], tuple(self._guide)))
-        self._frame = Frame(tuple(tabs), banner(findings, self.site.evidence))
+        self._frame = Frame(tuple(tabs), preview_banner(findings, self.site.evidence))
         config.nav = config.nav or _navigation(self._guide, self.config.guide_sections)
 
     def on_files(self, files: Files, /, *, config: MkDocsConfig) -> Files:
@@ -138,7 +138,7 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
             shell.write("---\nsearch: {exclude: true}\n---\n")
         files = editor.files
         # A freeze may name a task that was made private later.
-        for file in [file for file in files if file.src_uri.endswith(SUFFIX)]:
+        for file in [file for file in files if file.src_uri.endswith(FREEZE_SUFFIX)]:
             files.remove(file)
         unlisted = InclusionLevel.NOT_IN_NAV
         for file in files.documentation_pages():
@@ -147,7 +147,7 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         for path in self.site.paths.difference(self.site.authored):
             if clashing := files.get_file_from_path(path):
                 files.remove(clashing)
-            uri = path if path in FILES else f"{page_url(path)}index.html"
+            uri = path if path in DOWNLOADS else f"{page_url(path)}index.html"
             file = _LinkTarget(path, None, config.site_dir, True, dest_uri=uri, inclusion=unlisted)
             files.append(file)
         return files

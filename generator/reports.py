@@ -10,15 +10,21 @@ import yaml
 from generator.analysis.capabilities import capabilities
 from generator.analysis.claims import excluded_by_hand, find_fences, objections, support_for
 from generator.analysis.comparisons import leaderboards
-from generator.analysis.pins import ClaimEvidence, selections
+from generator.analysis.pins import ClaimEvidence, claim_selections
 from generator.analysis.statistics import Verdict
 from generator.analysis.subjects import awaits_review, select_trials, subject_names, subjects_of
-from generator.analysis.summaries import Group, group_trials, total_of, totals_of, trials_of
-from generator.analysis.wording import TESTS_TASKS, imported_note, listed
+from generator.analysis.summaries import (
+    Group,
+    group_trials,
+    require_named_trials,
+    total_of,
+    totals_of,
+)
+from generator.analysis.wording import TESTS_TASKS_NOTE, imported_note, listed
 from generator.gates.findings import markdown_paths
 from generator.gates.reports import REPORTS_FOLDER, Report, check_report, pins_path, read_pins
 from runner.records.bundles import load_catalog
-from runner.records.claim import Claim, Freeze, Selection, digest_of
+from runner.records.claim import Claim, Freeze, Selection, digest_of_pins
 from runner.records.errors import BadInput, GateFailed, did_you_mean
 from runner.records.fields import is_name
 from runner.records.lab import Lab
@@ -48,7 +54,11 @@ def draft_report(
     trials = select_trials(evidence.trials, evidence.catalog, select)
     groups = group_trials(trials, evidence.catalog)
     if harnesses:
-        wanted = {subject for one in harnesses for subject in subjects_of(trials_of(one, trials))}
+        wanted = {
+            subject
+            for one in harnesses
+            for subject in subjects_of(require_named_trials(one, trials))
+        }
         groups = [group for group in groups if group.subject in wanted]
     if not any(group.fair for group in groups):
         raise BadInput("No published task has a fair trial to report on. See: evallab status")
@@ -89,7 +99,7 @@ def freeze_report(lab: Lab, path: Path, *, keep: bool) -> Report:
         raise GateFailed(f"{outcome}: mend these, and freeze it again.", report.problems)
     if not report.claims:
         raise BadInput(f"{lab.relative(path)} has no claim, so there is nothing to freeze.")
-    freeze = Freeze(pins=report.pins, digest=digest_of(report.pins))
+    freeze = Freeze(pins=report.pins, digest=digest_of_pins(report.pins))
     staged = lab.state("staging") / pins_path(path).name
     staged.write_text(freeze.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
     staged.replace(pins_path(path))
@@ -166,7 +176,7 @@ class _ReportDraft:
         try:
             keys |= self._task_keys([group for group in groups if group.fair], now) | assertions
             claim = Claim(**keys)
-            pins = [self.evidence.pin(selection, now) for selection in selections(claim)]
+            pins = [self.evidence.pin(selection, now) for selection in claim_selections(claim)]
             against = excluded_by_hand(support_for(claim, pins, self.evidence))
             if number := sum(tells for _, tells in against):
                 keys["excluded"] = number
@@ -221,7 +231,7 @@ class _ReportDraft:
             subject, fair = capability.subject, capability.fair
             name = self.names[subject]
             if subject.tests_tasks:
-                yield f"{name}: {TESTS_TASKS}"
+                yield f"{name}: {TESTS_TASKS_NOTE}"
             if subject.imported:
                 yield imported_note(name, subject.origin)
             if exposed := sum(trial.result.sandbox == "none" for trial in fair):

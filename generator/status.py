@@ -5,10 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from generator.analysis.ladder import TaskDifficulty, ladder
-from generator.analysis.subjects import bundled_tasks, select_trials
-from generator.analysis.summaries import group_trials
-from runner.records.bundles import Bundle, Catalog, load_catalog
+from runner.records.bundles import Bundle, load_catalog
 from runner.records.lab import Lab
 from runner.records.store import load_runs
 from runner.records.stored import StoredTrial
@@ -83,7 +80,7 @@ def lab_status(lab: Lab, select: Sequence[str]) -> LabStatus:
     return LabStatus(
         tasks=[_standing(bundle, by_task[bundle.id]) for bundle in bundles],
         imported=len(trials) - len(local),
-        waiting=len(list(lab.root.glob(".evallab/pending/*.zip"))),
+        waiting=len(lab.pending_attempts()),
         batches=[BatchSize(*key, count) for key, count in batches.items()][-_LATEST_BATCHES:],
         today=_spending([trial for trial, day in days if day == today]),
         month=_spending([trial for trial, day in days if day.replace(day=1) == month]),
@@ -142,54 +139,3 @@ def _spending(trials: Sequence[StoredTrial]) -> Spending:
         estimated=any(usage.cost_source == "estimated" for usage in usages),
         api_equivalent=any(usage.api_equivalent for usage in usages),
     )
-
-
-@dataclass(frozen=True)
-class Ladder:
-    """The tasks of a suite or a selection, in order of observed difficulty."""
-
-    name: str
-    rungs: list[TaskDifficulty]
-    untried: list[str]
-
-
-def ladders_of(catalog: Catalog, trials: list[StoredTrial], select: Sequence[str]) -> list[Ladder]:
-    """Returns one ladder over all that is selected, or else one for each suite's own tasks."""
-    groups = group_trials(select_trials(trials, catalog, select), catalog)
-    members = {}
-    if select:
-        tasks = {task for pattern in select for task in bundled_tasks(catalog, pattern)}
-        members[" ".join(select)] = (groups, tasks)
-    else:
-        homes = {task: bundle.task.suite for task, bundle in catalog.bundles.items()}
-        for suite in sorted({*homes.values(), *(group.suite for group in groups)}):
-            tasks = {task for task, home in homes.items() if home == suite}
-            members[suite] = ([group for group in groups if group.suite == suite], tasks)
-    return [
-        Ladder(name, ladder(own), sorted(tasks - {g.task for g in own if g.fair and g.bundle}))
-        for name, (own, tasks) in members.items()
-    ]
-
-
-def ladder_document(found: Ladder) -> dict[str, object]:
-    """Returns a ladder as `task ladder --json` prints it."""
-    tasks = []
-    for rung in found.rungs:
-        task: dict[str, object] = {
-            "task": rung.task,
-            "suite": rung.groups[0].suite,
-            "pass_rate": rung.pass_rate,
-            "interval": rung.interval,
-            "passed": rung.total.passed,
-            "trials": rung.total.trials,
-            "harnesses": len(rung.counts),
-            "excluded": rung.excluded,
-            "stale": rung.stale,
-            "mark": rung.mark,
-            "inversion": None,
-        }
-        if inversion := rung.inversion:
-            stronger, weaker = inversion.stronger._asdict(), inversion.weaker._asdict()
-            task["inversion"] = {"stronger": stronger, "weaker": weaker, "p": inversion.p}
-        tasks.append(task)
-    return {"name": found.name, "tasks": tasks, "untried": found.untried}

@@ -30,13 +30,13 @@ from generator.pages.trial import trial_page
 from generator.pages.trial_view import (
     BYTES_PER_CHARACTER,
     FIXED_BYTES,
-    Setting,
-    View,
+    TrialPageContext,
+    TrialView,
     file_size,
-    with_settings,
+    trials_with_contexts,
 )
 from generator.render.blocks import Block, Page, page_url, root_from
-from generator.render.excerpts import level
+from generator.render.excerpts import common_size_limit
 from generator.render.html import blocks_html, macros, page_html, text_html
 from generator.render.markdown import page_markdown
 from runner import records
@@ -131,7 +131,7 @@ def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | 
     share = _trial_share(evidence.trials, evidence.settings.max_megabytes)
     jobs = [
         _TrialPageJob(trial, setting, f"{target}/trials/{trial.result.task}/{trial.id}")
-        for trial, setting in with_settings(evidence, share, attach=frame is not None)
+        for trial, setting in trials_with_contexts(evidence, share, attach=frame is not None)
     ]
     shutil.rmtree(target / "trials", ignore_errors=True)
     for task in {job.trial.result.task for job in jobs}:
@@ -154,14 +154,16 @@ def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | 
 
 class _TrialPageJob(NamedTuple):
     trial: StoredTrial
-    setting: Setting
+    setting: TrialPageContext
     folder: str
 
 
 def _trial_share(trials: Sequence[StoredTrial], megabytes: int) -> int:
     """Returns the bytes that one trial may take. What small ones do not need goes to the large."""
     room = int(megabytes * 1e6 * _PLANNED_PART) - _THEME_BYTES - _BYTES_ELSEWHERE * len(trials)
-    share = max(level([_bytes_needed(t) for t in trials], room, _LARGEST_SHARE), FIXED_BYTES)
+    share = max(
+        common_size_limit([_bytes_needed(t) for t in trials], room, _LARGEST_SHARE), FIXED_BYTES
+    )
     # It falls in steps, so that one more trial seldom changes the pages of the others.
     return int(2 ** (math.floor(math.log2(share) * _STEPS_PER_DOUBLING) / _STEPS_PER_DOUBLING))
 
@@ -207,7 +209,7 @@ def _write_pages(jobs: Sequence[_TrialPageJob], frame: Frame | None) -> Iterator
 
 
 def _write_page(job: _TrialPageJob, frame: Frame | None) -> list[str]:
-    view: View | None = View(job.trial, job.setting)
+    view: TrialView | None = TrialView(job.trial, job.setting)
     while view is not None:  # Until the page fits its share, or can be cut no further.
         page = trial_page(view)
         texts = {"index.md": page_markdown(page).encode()}

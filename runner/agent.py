@@ -15,7 +15,7 @@ from runner.container import ContainerSandbox
 from runner.harnesses.protocol import Harness, Job, Launch, Login, Output, Reading, Resumable
 from runner.harnesses.registry import MANUAL, ShellCommand, harness_settings, load_adapter
 from runner.process import EVENTS_LIMIT, CappedLog, Command, allowed_environment
-from runner.programs import command_output
+from runner.programs import capture_output
 from runner.records.errors import CannotRun
 from runner.records.fields import fingerprint
 from runner.records.lab import HarnessSettings, Lab
@@ -24,7 +24,7 @@ from runner.records.task import Task
 from runner.records.text import last_lines
 from runner.records.transcript import Event
 from runner.records.trial import Configuration, Conversation, Usage
-from runner.sandbox import Sandbox, installation
+from runner.sandbox import Sandbox, installation_paths
 from runner.workspace.files import remove
 from runner.workspace.snapshots import Change
 from runner.workspace.workspace import Workspace
@@ -88,7 +88,7 @@ class ConfiguredHarness:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
             environment = allowed_environment() | {"HOME": home, "XDG_CONFIG_HOME": home}
             return self.adapter.version(
-                lambda args: command_output([self.executable, *args], environment)
+                lambda args: capture_output([self.executable, *args], environment)
             )
 
     @cached_property
@@ -132,12 +132,14 @@ class ContainerHarness(ConfiguredHarness):
         """Lists what of this machine the CLI needs. It never covers the image's own programs."""
         if self._in_image:
             return []
-        return list(installation(self._on_host, self.hidden | _too_wide_to_lend()))
+        return list(installation_paths(self._on_host, self.hidden | _too_wide_to_lend()))
 
     @cached_property
     def version(self) -> str | None:
         def printed(arguments: Sequence[str]) -> str:
-            code, text = self.container.printed([self.executable, *arguments], self.lent_paths)
+            code, text = self.container.capture_output(
+                [self.executable, *arguments], self.lent_paths
+            )
             if code != 0:
                 whose = "Its own" if self._in_image else "It has none, and this machine's"
                 raise CannotRun(
@@ -151,7 +153,7 @@ class ContainerHarness(ConfiguredHarness):
     @cached_property
     def _in_image(self) -> str | None:
         wanted = self.settings.executable or self.adapter.program
-        code, path = self.container.printed(["/bin/sh", "-c", 'command -v -- "$0"', wanted])
+        code, path = self.container.capture_output(["/bin/sh", "-c", 'command -v -- "$0"', wanted])
         return path.splitlines()[0] if code == 0 and path.startswith("/") else None
 
     @cached_property

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import Literal, cast, get_args
 
 from runner.context import Progress, RunContext
-from runner.process import in_parallel
+from runner.flags import raise_flags
+from runner.process import run_in_parallel
 from runner.programs import split_runnable
 from runner.records.bundles import Bundle, Catalog, load_catalog
 from runner.records.errors import BadInput, did_you_mean
@@ -108,7 +109,7 @@ def regrade_selection(
         executor, tasks = Executor(context), dict.fromkeys(trial.result.task for trial in due)
         verified = ensure_verified(executor, [bundles[task] for task in tasks], earlier, jobs)
         progress.stage("regrade", len(due))
-        return RegradeResult(in_parallel(jobs, regrade, due), skipped)
+        return RegradeResult(run_in_parallel(jobs, regrade, due), skipped)
 
 
 def exclude_trials(
@@ -270,7 +271,10 @@ def _regrade(executor: Executor, task: VerifiedTask, trial: StoredTrial) -> Stor
     patch = (trial.folder / DIFF).read_bytes() if ENDING_RULES[trial.result.ending].graded else b""
     attempt = Attempt(trial.result, {}, Change(patch, trial.result.changed_files))
     result = executor.grade(task, attempt)
-    regrade = Regrade(**dict(result.grading), id=new_id(), at=datetime.now(UTC), grader=grader)
+    flags = raise_flags(trial.result, patch, result.grading)
+    regrade = Regrade(
+        **dict(result.grading), id=new_id(), at=datetime.now(UTC), grader=grader, flags=flags
+    )
     write_regrade(lab, trial, regrade, result.files)
     return read_trial(lab, trial.folder)
 

@@ -25,7 +25,7 @@ from runner.context import Progress, RunContext
 from runner.grading import GradingResult
 from runner.harnesses.protocol import Login, Reading
 from runner.process import TICK_S, called_off, stopping
-from runner.programs import Split, find_program, missing_needs, require_images, split_by
+from runner.programs import find_program, missing_needs, require_images, split_by_needs
 from runner.records.bundles import Bundle, Catalog
 from runner.records.errors import BadInput, CannotRun, LabError
 from runner.records.lab import SETTINGS_FILE, Lab, Settings
@@ -74,11 +74,13 @@ class ClusterExecutor(Executor):
             for bundle in bundles
         }
 
-    def split_runnable(self, bundles: Sequence[Bundle], named: Collection[str]) -> Split:
+    def split_runnable(
+        self, bundles: Sequence[Bundle], named: Collection[str]
+    ) -> tuple[list[Bundle], dict[str, str]]:
         def lacking(bundle: Bundle) -> list[str]:
             return [f"{need} on the workers" for need in self._readiness[bundle.id].lacking]
 
-        return split_by(lacking, bundles, named)
+        return split_by_needs(lacking, bundles, named)
 
     def conditions(self, bundle: Bundle) -> Conditions:
         return cast(Conditions, self._readiness[bundle.id].conditions)

@@ -131,7 +131,9 @@ class ContainerSandbox:
             raise CannotRun(f"{record.engine} cannot start sh in {record.image}:\n{said}".strip())
         return ended
 
-    def printed(self, argv: Sequence[str], readable: Sequence[Path] = ()) -> tuple[int | None, str]:
+    def capture_output(
+        self, argv: Sequence[str], readable: Sequence[Path] = ()
+    ) -> tuple[int | None, str]:
         """Runs a quick command with no network, and returns its exit status and its output."""
         command = Command(argv, Path("/"), self.environment, 120, readable=readable, network=False)
         with tempfile.NamedTemporaryFile() as file:

@@ -20,7 +20,7 @@ from runner.records.lab import Lab, starter_lab
 from runner.records.redaction import Redactor
 from runner.records.stored import StoredTrial
 from runner.records.trial import Conditions, new_id
-from runner.sandbox import best_sandbox, installation
+from runner.sandbox import best_sandbox, installation_paths
 from runner.workspace.files import cache_root, work_root
 from runner.workspace.git import git_as_user
 from runner.workspace.pool import WorkspacePool
@@ -126,7 +126,7 @@ class HiddenPlaces:
 
     def shown_to(self, harness: ConfiguredHarness) -> list[Path]:
         """Lists what a harness may read: its program, and what its settings name or list."""
-        program = installation(Path(harness.executable), self.hidden | _temporary_folders())
+        program = installation_paths(Path(harness.executable), self.hidden | _temporary_folders())
         listed = map(harness.path, harness.settings.readable)
         return [*program, *self.named_by(harness), *listed]
 
@@ -141,7 +141,7 @@ class HiddenPlaces:
                 real.suffix in _SCRIPT_SUFFIXES or os.access(real, os.X_OK)
             )
             if around.isdisjoint(self.hidden) and real not in temporary:
-                shown += installation(path, self.hidden | temporary) if is_script else [path]
+                shown += installation_paths(path, self.hidden | temporary) if is_script else [path]
             elif is_script and around.isdisjoint(self.answers) and harness.lab.root in around:
                 shown.append(path)
         return shown

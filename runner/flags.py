@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.records.bundles import Bundle
-from runner.records.outcomes import Grading
+from runner.records.outcomes import Flag, Grading
 from runner.records.patches import parse_patch
 from runner.records.paths import is_test
 from runner.records.text import clean
 from runner.records.transcript import TOOL_CALLS, Event
-from runner.records.trial import Flag, Trial
+from runner.records.trial import Trial
 
 _GETS_A_PACKAGE = (
     r"\b(?:pip3?|uv|pipx|poetry|conda|npm|pnpm|yarn|bun)\b[^\n;|&]{0,100}?"

@@ -13,14 +13,7 @@ from pathspec import GitIgnoreSpec
 
 from runner.records.bundles import Bundle
 from runner.records.errors import CannotRun
-from runner.records.outcomes import (
-    CheckResult,
-    Ending,
-    FailedTest,
-    Grading,
-    Tally,
-    outcome_of,
-)
+from runner.records.outcomes import CheckResult, Ending, FailedTest, Grading, Tally, outcome_of
 from runner.records.paths import path_patterns
 from runner.records.redaction import Redactor
 from runner.records.stored import PASSED_TESTS, StoredTrial

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from runner.agent import configuration_fingerprint
 from runner.ask_model import AskedHarness, Unanswered, json_objects
-from runner.process import in_parallel
+from runner.process import run_in_parallel
 from runner.records.errors import CannotRun
 from runner.records.lab import Lab
 from runner.records.opinions import CRITERIA, Judge, Judgement, Scores, add_opinion, judgement_path
@@ -131,7 +131,7 @@ def judge_trials(
                 stop.set()
             report(results.asked, given.trial, result)
 
-    in_parallel(jobs, judge_one, inputs)
+    run_in_parallel(jobs, judge_one, inputs)
     return results
 
 

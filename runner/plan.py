@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeVar
 from runner.actors import AgentActor, RehearsalActor
 from runner.agent import Agent, ConfiguredHarness, configuration_fingerprint
 from runner.context import RunContext
-from runner.process import in_parallel
+from runner.process import run_in_parallel
 from runner.records.bundles import Bundle
 from runner.records.errors import BadInput, CannotRun, Problem
 from runner.records.lab import Lab
@@ -186,7 +186,7 @@ class TrialPlan(Plan[Target]):
         executor.context.progress.stage("rehearse", len(targets))
         trials = [rehearse_one(targets[0])]
         if trials[0].outcome == "passed":
-            trials += in_parallel(jobs, rehearse_one, targets[1:])
+            trials += run_in_parallel(jobs, rehearse_one, targets[1:])
         if failed := [trial for trial in trials if trial.outcome != "passed"]:
             raise rehearsal_failed(executor.context.lab, failed, "trial")
         return trials

@@ -201,11 +201,11 @@ def _end_command(process: subprocess.Popen[bytes], command: Command) -> None:
         os.killpg(process.pid, signal.SIGKILL)
     _kill(descendants)
     if mark := command.environment.get(OWNER_VARIABLE):
-        end_marked(mark)
+        end_marked_processes(mark)
     process.wait()
 
 
-def end_marked(mark: str) -> None:
+def end_marked_processes(mark: str) -> None:
     """Kills every process whose `OWNER_VARIABLE` is `mark`."""
     give_up = time.monotonic() + _LONGEST_END_S
     # Until none is left, since one may start another while the list is being made.
@@ -260,7 +260,7 @@ def _variables_matching(names: re.Pattern[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in os.environ if names.fullmatch(name)}
 
 
-def in_parallel(
+def run_in_parallel(
     jobs: int, work: Callable[[_Item], _Result], items: Iterable[_Item]
 ) -> list[_Result]:
     """Calls `work` on each item, `jobs` at a time, and returns the results in the items' order."""

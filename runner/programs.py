@@ -40,10 +40,10 @@ def split_runnable(
 ) -> tuple[list[Bundle], dict[str, str]]:
     """Splits off the tasks that this machine cannot run. A missing engine or image is an error."""
     require_images(bundles)
-    return split_by(missing_needs, bundles, named)
+    return split_by_needs(missing_needs, bundles, named)
 
 
-def split_by(
+def split_by_needs(
     needs_of: Callable[[Bundle], list[str]], bundles: Sequence[Bundle], named: Collection[str]
 ) -> tuple[list[Bundle], dict[str, str]]:
     """Returns the bundles that need nothing more, and by task id why each other is skipped.
@@ -104,19 +104,19 @@ def find_program(name: str, image: str | None = None) -> Program | None:
     version_arg = _VERSION_ARGS.get(name, "--version")
     if image:
         argv = ["/bin/sh", "-c", _PRINT_PATH_AND_VERSION, version_arg, *names]
-        path, _, text = ContainerSandbox(find_image(image)).printed(argv)[1].partition("\n")
+        path, _, text = ContainerSandbox(find_image(image)).capture_output(argv)[1].partition("\n")
     else:
         environment = allowed_environment()
         paths = (shutil.which(each, path=environment["PATH"]) for each in names)
         path = next(filter(None, paths), "")
-        text = command_output([path, version_arg], environment) if path else ""
+        text = capture_output([path, version_arg], environment) if path else ""
     if not path:
         return None
     version = re.search(r"\d+(\.\d+)+", text)
     return Program(path, version[0] if version else None)
 
 
-def command_output(argv: Sequence[str], environment: Mapping[str, str]) -> str:
+def capture_output(argv: Sequence[str], environment: Mapping[str, str]) -> str:
     """Runs a quick command and returns what it printed, or nothing if it failed."""
     try:
         done = subprocess.run(

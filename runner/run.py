@@ -25,7 +25,12 @@ from runner.trial import Executor
 from runner.verify import already_verified, ensure_verified
 from runner.workspace.git import GitFailed
 from runner.workspace.snapshots import MAX_CHANGED_BYTES
-from runner.workspace.workspace import Workspace, check_handed_back, copy_changes, write_notes
+from runner.workspace.workspace import (
+    Workspace,
+    check_handed_back,
+    copy_changes,
+    write_instructions,
+)
 
 WaitForPerson = Callable[[Workspace], None]
 """Shows a person the task, and returns when they have made their change."""
@@ -341,7 +346,7 @@ def _applying(path: Path) -> Callable[[Workspace], None]:
 
 def _pause(context: RunContext, workspace: Workspace, wait: WaitForPerson) -> None:
     """Waits for a person's change, and saves what there is of it if they break off."""
-    write_notes(workspace.bundle, workspace.shell)
+    write_instructions(workspace.bundle, workspace.shell)
     try:
         wait(workspace)
     except (KeyboardInterrupt, BadInput):

@@ -149,7 +149,7 @@ def mount_layers(
         above.append((path.parts, mounts[path]))
 
 
-def installation(program: Path, hidden: Collection[Path]) -> set[Path]:
+def installation_paths(program: Path, hidden: Collection[Path]) -> set[Path]:
     """Returns what must stay readable for a program to work, but none of `hidden` whole."""
     real = program.resolve()
     return {program, *_program_folders(program, hidden), *_program_folders(real, hidden)}

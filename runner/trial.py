@@ -4,11 +4,11 @@ import fcntl
 import json
 import logging
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 from zipfile import BadZipFile, ZipFile
 
 from runner.actors import Actor, Role, preflight
@@ -17,12 +17,12 @@ from runner.context import RunContext
 from runner.flags import raise_flags, search_transcript
 from runner.grading import GradingResult, RequiredTests, grade_change, required_tests
 from runner.harnesses.protocol import Reading
-from runner.programs import Split, split_runnable
+from runner.programs import split_runnable
 from runner.records.bundles import Bundle
 from runner.records.lab import Lab
 from runner.records.outcomes import ENDING_RULES
 from runner.records.redaction import Redactor
-from runner.records.store import write_trial
+from runner.records.store import read_record, write_trial
 from runner.records.stored import DIFF, PASSED_TESTS, RESULT, TRANSCRIPT, StoredTrial
 from runner.records.text import shorten
 from runner.records.transcript import (
@@ -154,7 +154,9 @@ class Executor:
     def __init__(self, context: RunContext) -> None:
         self.context = context
 
-    def split_runnable(self, bundles: Sequence[Bundle], named: Collection[str]) -> Split:
+    def split_runnable(
+        self, bundles: Sequence[Bundle], named: Collection[str]
+    ) -> tuple[list[Bundle], dict[str, str]]:
         """Returns the tasks that can run, and why each other is skipped."""
         return split_runnable(bundles, named)
 
@@ -314,37 +316,30 @@ def abandoned_attempts(lab: Lab, tasks: Collection[str]) -> Iterator[Attempt]:
 
     Each is locked while the caller has it, and deleted once the caller asks for the next.
     """
-    for path in sorted((lab.root / ".evallab/pending").glob("*.zip")):
-        try:
-            with path.open("rb") as file:
-                # Looked at before it is locked, or a command that wants it would pass it over.
-                if (task := _saved_task(path)) and task not in tasks:
-                    continue
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                attempt = _read_saved(file) if path.exists() else None
-                if attempt and not (lab.runs / attempt.trial.task / attempt.trial.id).exists():
-                    if attempt.trial.task not in tasks:
-                        continue
-                    yield attempt
-                path.unlink(missing_ok=True)
-        except (FileNotFoundError, BlockingIOError):
-            continue
+    for path in lab.pending_attempts():
+        with suppress(FileNotFoundError, BlockingIOError), path.open("rb") as file:
+            attempt = _read_saved(lab, path)
+            # Passed over before it is locked, or a command that wants it would take it for held.
+            if attempt and attempt.trial.task not in tasks:
+                continue
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            attempt = attempt or _read_saved(lab, path)  # Its writer may have just died.
+            if attempt is None:
+                logging.getLogger("evallab").warning("%s was cut short.", path)
+            elif attempt.trial.task not in tasks or not path.exists():
+                continue
+            elif not (lab.runs / attempt.trial.task / attempt.trial.id).exists():
+                yield attempt
+            path.unlink(missing_ok=True)
 
 
-def _saved_task(path: Path) -> str | None:
+def _read_saved(lab: Lab, path: Path) -> Attempt | None:
+    """Reads a saved attempt, or returns None if it was never written to its end."""
     try:
         with ZipFile(path) as archive:
-            return Trial.model_validate_json(archive.read(RESULT)).task
-    except (OSError, BadZipFile, KeyError):
-        return None
-
-
-def _read_saved(file: IO[bytes]) -> Attempt | None:
-    try:
-        with ZipFile(file) as archive:
             files = {name: archive.read(name) for name in archive.namelist()}
-    except BadZipFile as error:
-        logging.getLogger("evallab").warning("%s was cut short: %s", file.name, error)
+    except BadZipFile:
         return None
+    trial = read_record(Trial, files.pop(RESULT), lab.relative(path), "Remove it.")
     change = Change(**json.loads(files.pop(_SAVED_CHANGE)) | {"patch": files.pop(_SAVED_PATCH)})
-    return Attempt(Trial.model_validate_json(files.pop(RESULT)), files, change)
+    return Attempt(trial, files, change)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from runner.actors import ProbeActor
 from runner.context import Progress, RunContext
-from runner.process import in_parallel
+from runner.process import run_in_parallel
 from runner.programs import split_runnable
 from runner.records.bundles import UNTOUCHED, Bundle, load_catalog
 from runner.records.errors import BadInput, CannotRun, GateFailed, Problem
 from runner.records.lab import Lab
 from runner.records.store import why_not_passed
 from runner.records.stored import REPORT, StoredTrial
-from runner.records.text import quoted
+from runner.records.text import indented_tail
 from runner.records.trial import Conditions
 from runner.records.verification import Verification, current_verifications
 from runner.trial import Executor, VerifiedTask
@@ -117,7 +117,7 @@ def verify_all(
         raise BadInput(problems=[Problem(f, "has no reference to verify.", fix=fix) for f in files])
     if bundles:
         context.progress.stage("verify", repeat * sum(len(bundle.probes) for bundle in bundles))
-    return in_parallel(jobs, lambda bundle: _verify(executor, bundle, repeat), bundles)
+    return run_in_parallel(jobs, lambda bundle: _verify(executor, bundle, repeat), bundles)
 
 
 def _verify(executor: Executor, bundle: Bundle, repeat: int) -> NewVerification:
@@ -153,4 +153,4 @@ def _what_went_wrong(trial: StoredTrial) -> str:
     else:
         cause = why_not_passed(result) if shown.failed_tests else shown.detail
         sentence = f"{name} failed `{shown.name}`: {cause}."
-    return f"{sentence}\n{quoted(output)}".strip()
+    return f"{sentence}\n{indented_tail(output)}".strip()

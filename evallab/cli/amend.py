@@ -188,7 +188,7 @@ def _print_queue(queue: list["StoredTrial"], json: bool) -> None:
         say_json({"unreviewed": [_trial_document(trial) for trial in queue]})
     elif queue:
         rows = [
-            [t.id, t.result.task, t.result.harness, t.outcome, "flagged" if t.result.flags else ""]
+            [t.id, t.result.task, t.result.harness, t.outcome, "flagged" if t.flags else ""]
             for t in queue
         ]
         say_table(["trial", "task", "harness", "outcome", ""], rows)
@@ -205,7 +205,7 @@ def _trial_document(trial: "StoredTrial") -> dict[str, object]:
         "harness": result.harness,
         "model": result.model,
         "outcome": trial.outcome,
-        "flags": result.flags,
+        "flags": trial.flags,
         "folder": f"runs/{result.task}/{trial.id}",
     }
 
@@ -298,7 +298,7 @@ def _overview(trial: "StoredTrial") -> Iterator[str]:
     yield f"{trial.outcome.capitalize()}{f': {cause}' if cause else '.'}"
     if trial.excluded:
         yield f"Excluded ({trial.excluded.reason}): {trial.excluded.note}"
-    for flag in result.flags:
+    for flag in trial.flags:
         yield f"Flagged{f' at step:{flag.step}' if flag.step else ''}: {flag.detail}"
     if result.final_message:
         yield f"It said:\n{indent(shorten(result.final_message, 600), '    ')}"

@@ -96,7 +96,7 @@ def score(
     catalog, trials = load_catalog(lab).checked(), load_runs(lab).checked()
     receipts = store_ballots(lab, ballots or [], by)
     opinions = SecondOpinions(load_opinions(lab, []), group_trials(trials, catalog))
-    rankings, left_out = opinions.rankings, len(opinions.poll.left_out)
+    rankings, left_out = opinions.rankings, len(opinions.counted_votes.left_out)
     if json:
         documents = [_ranking_document(ranking) for ranking in rankings]
         say_json({"ballots": receipts, "rankings": documents, "left_out": left_out})
@@ -176,13 +176,13 @@ def judge(
 def _ranking_document(ranking: "BlindRanking") -> dict[str, object]:
     ranks = [
         {
-            "name": rank.contestant.name,
-            "harness": rank.contestant.subject.harness,
-            "model": rank.contestant.subject.model,
+            "name": rank.voted.name,
+            "harness": rank.voted.subject.harness,
+            "model": rank.voted.subject.model,
             "preference": rank.preference,
             "interval": rank.interval,
             "log_strength": rank.log_strength,
-            **rank.tally._asdict(),
+            **rank.counts._asdict(),
         }
         for rank in ranking.ranks
     ]
@@ -191,27 +191,30 @@ def _ranking_document(ranking: "BlindRanking") -> dict[str, object]:
 
 
 def _print_ranking(ranking: "BlindRanking") -> None:
-    from generator.analysis.wording import TESTS_TASKS, percent, span
+    from generator.analysis.wording import TESTS_TASKS_NOTE, percent, percent_span
 
     header = ["harness", "preference", "95% interval", "won", "tied", "lost"]
     rows = [
-        [rank.contestant.name, percent(rank.preference), span(rank.interval), *map(str, rank.tally)]
+        [
+            rank.voted.name,
+            percent(rank.preference),
+            percent_span(rank.interval),
+            *map(str, rank.counts),
+        ]
         for rank in ranking.ranks
     ]
     say(f"\n{ranking.basis}")
     say_table(header, rows, header[1:])
     say(ranking.sentence)
-    if any(rank.contestant.subject.tests_tasks for rank in ranking.ranks):
-        say(TESTS_TASKS)
+    if any(rank.voted.subject.tests_tasks for rank in ranking.ranks):
+        say(TESTS_TASKS_NOTE)
 
 
 def _note(progress: ProgressStyle, text: str) -> None:
-    from evallab.cli.progress import JsonLines
+    from evallab.cli.progress import show_progress
 
-    if progress is ProgressStyle.json:
-        JsonLines().note(text)
-    else:
-        warn(text)
+    with show_progress(progress, bar=False) as shown:
+        shown.note(text)
 
 
 def _note_result(
@@ -279,7 +282,7 @@ def _print_results(name: str, queue: "JudgeQueue", results: "JudgeResults", dry_
 
 
 def _print_judge(judge: "Judge", opinions: "SecondOpinions") -> None:
-    from generator.analysis.judges import ADVICE
+    from generator.analysis.judges import JUDGE_NOTE
     from runner.records.opinions import CRITERIA
 
     agreement, header = opinions.agreement(judge), ["harness", "tasks", "trials", *CRITERIA]
@@ -290,4 +293,4 @@ def _print_judge(judge: "Judge", opinions: "SecondOpinions") -> None:
     say(f"\nModel-labelled by {judge.name}, rubric {judge.rubric}: {agreement.status}.")
     say_table(header, rows, header[1:])
     say(agreement.sentence)
-    say(ADVICE)
+    say(JUDGE_NOTE)

@@ -9,12 +9,12 @@ from evallab.cli.options import Json, Select, open_lab
 from evallab.cli.terminal import say, say_json, say_table
 from generator.analysis.wording import (
     SCOPE_WORDS,
-    TESTS_TASKS,
+    TESTS_TASKS_NOTE,
     p_value,
     percent,
+    percent_span,
     points,
     points_span,
-    span,
 )
 from runner.records.text import counted
 
@@ -91,7 +91,13 @@ def print_groups(groups: Sequence["Group"]) -> None:
             say()
         say(f"{names[total.subject]} on {total.suite} ({total.eval_type})")
         rows = [
-            [g.task, f"{g.passed}/{g.trials}", span(g.interval), g.verdict, "; ".join(_notes(g))]
+            [
+                g.task,
+                f"{g.passed}/{g.trials}",
+                percent_span(g.interval),
+                g.verdict,
+                "; ".join(_notes(g)),
+            ]
             for g in total.groups
         ]
         header = ["task", "passed", "95% interval", "verdict", ""]
@@ -114,8 +120,8 @@ def _lines_under_table(total: "Total") -> Iterator[str]:
         yield (
             f"Mean of {total.tasks:,} tasks: {percent(total.pass_rate)} "
             f"({total.passed:,} of {total.trials:,} trials); "
-            f"{span(total.interval_these_tasks)} for these tasks, "
-            f"{span(total.interval)} for tasks like these."
+            f"{percent_span(total.interval_these_tasks)} for these tasks, "
+            f"{percent_span(total.interval)} for tasks like these."
         )
     if (k := len(total.pass_at_k)) > 1:
         yield f"pass@{k} {percent(total.pass_at_k[k])}, pass^{k} {percent(total.pass_hat_k[k])}."
@@ -129,7 +135,7 @@ def _lines_under_table(total: "Total") -> Iterator[str]:
     if total.subject.imported:
         yield f"Imported ({total.subject.origin}), and not verified here."
     if total.subject.tests_tasks:
-        yield TESTS_TASKS
+        yield TESTS_TASKS_NOTE
 
 
 def print_sequences(rows: Sequence["SequenceGroup"]) -> None:
@@ -142,7 +148,7 @@ def print_sequences(rows: Sequence["SequenceGroup"]) -> None:
     table = [
         [
             *(row.suite, row.name, row.memory_word, str(len(row.fair))),
-            *(metric.text(metric.of(row.tally)) for metric in METRICS),
+            *(metric.text(metric.of(row.counts)) for metric in METRICS),
             row.left_out,
         ]
         for row in rows
@@ -151,7 +157,7 @@ def print_sequences(rows: Sequence["SequenceGroup"]) -> None:
     for gain in gains_of(rows):
         say(f"{gain.on.suite}, {gain.on.name}: {gain.sentence}")
     if testers := sorted({row.name for row in rows if row.subject.tests_tasks}):
-        say(f"{', '.join(testers)}: {TESTS_TASKS}")
+        say(f"{', '.join(testers)}: {TESTS_TASKS_NOTE}")
 
 
 def _print_comparison(comparison: "Comparison") -> None:
@@ -165,8 +171,8 @@ def _print_comparison(comparison: "Comparison") -> None:
             name,
             f"{total.passed}/{total.trials}",
             percent(total.pass_rate),
-            span(total.interval_these_tasks),
-            span(total.interval),
+            percent_span(total.interval_these_tasks),
+            percent_span(total.interval),
         ]
         for letter, name, total in sides
     ]

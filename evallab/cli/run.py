@@ -173,9 +173,9 @@ def run(
 
 def how_to_enter(folder: Path) -> str:
     """Returns the shell line that gives a person's terminal a workspace's environment."""
-    from runner.workspace.workspace import NOTES
+    from runner.workspace.workspace import INSTRUCTIONS_FOLDER
 
-    return f"cd {shlex.quote(str(folder))} && . {NOTES}/activate"
+    return f"cd {shlex.quote(str(folder))} && . {INSTRUCTIONS_FOLDER}/activate"
 
 
 def _print_preview(preview: "RunPreview", options: "RunOptions", json: bool) -> None:
@@ -222,8 +222,7 @@ def _print_trials(
 ) -> LabError | None:
     """Prints a batch of trials, and returns the failure with which the command should end."""
     from generator.analysis.documents import summary_document
-    from generator.analysis.summaries import group_trials
-    from generator.analysis.under import why_under_rate
+    from generator.analysis.summaries import group_trials, why_under_rate
     from runner.records.store import why_not_passed
 
     groups, trials = group_trials(result.pooled, catalog), result.batch.trials
@@ -302,7 +301,7 @@ def _print_remarks(lab: "Lab", options: "RunOptions", result: "RunResult") -> No
 
 
 def _flag_lines(lab: "Lab", trials: list["StoredTrial"]) -> list[str]:
-    return [f"Flagged: {_report(lab, t)}  ({f.detail})" for t in trials for f in t.result.flags]
+    return [f"Flagged: {_report(lab, t)}  ({f.detail})" for t in trials for f in t.flags]
 
 
 def _trial_document(lab: "Lab", trial: "StoredTrial") -> dict[str, object]:

@@ -15,7 +15,7 @@ from runner.records.errors import GateFailed
 from runner.records.text import counted
 
 if TYPE_CHECKING:
-    from generator.status import Ladder
+    from generator.analysis.ladder import Ladder
     from runner.authoring.audit import Audit
     from runner.authoring.mine import MinedCandidate, MiningCounts, MiningOptions
     from runner.records.lab import Lab
@@ -123,7 +123,7 @@ def audit(
 @task_commands.command()
 def ladder(context: typer.Context, select: Select = None, json: Json = False) -> None:
     """Order tasks by observed difficulty."""
-    from generator.status import ladder_document, ladders_of
+    from generator.analysis.ladder import ladder_document, ladders_of
     from runner.records.bundles import load_catalog
     from runner.records.store import load_runs
 
@@ -132,7 +132,7 @@ def ladder(context: typer.Context, select: Select = None, json: Json = False) ->
     if json:
         say_json({"ladders": [ladder_document(found) for found in ladders]})
         return
-    tried = [found for found in ladders if found.rungs]
+    tried = [found for found in ladders if found.tasks]
     if not tried:
         say("No fair agent trials yet. Add some with `evallab run` or `evallab import`.")
     for found in tried:
@@ -174,12 +174,12 @@ def workspace(
 ) -> None:
     """Prepare what an agent would get, in a folder of your own."""
     from runner.authoring.scaffold import make_workspace
-    from runner.workspace.workspace import NOTES
+    from runner.workspace.workspace import INSTRUCTIONS_FOLDER
 
     folder = folder.resolve()
     bundle = make_workspace(open_lab(context), task, folder)
     if json:
-        notes = folder / NOTES
+        notes = folder / INSTRUCTIONS_FOLDER
         files = {"prompt_file": notes / "prompt.md", "activate": notes / "activate"}
         say_json({"workspace": folder, "prompt": bundle.task.prompt} | files)
         return
@@ -250,27 +250,31 @@ def _print_audit(result: "Audit") -> None:
 
 def _print_ladder(found: "Ladder") -> None:
     from generator.analysis.ladder import LADDER_METHOD, MARK_ADVICE, MARK_WORDS
-    from generator.analysis.wording import TESTS_TASKS, listed, percent, span
+    from generator.analysis.wording import TESTS_TASKS_NOTE, listed, percent, percent_span
 
     rows = []
-    for rung in found.rungs:
-        words = MARK_WORDS[rung.mark] if rung.mark else ""
-        if rung.inversion:
-            words += f" ({rung.inversion.sentence})"
-        figures = [percent(rung.pass_rate), span(rung.interval), "{}/{}".format(*rung.total)]
-        remarks = "; ".join(filter(None, [words, rung.left_out]))
-        rows.append([rung.task, *figures, rung.tried_by, remarks])
+    for entry in found.tasks:
+        words = MARK_WORDS[entry.mark] if entry.mark else ""
+        if entry.inversion:
+            words += f" ({entry.inversion.sentence})"
+        figures = [
+            percent(entry.pass_rate),
+            percent_span(entry.interval),
+            "{}/{}".format(*entry.total),
+        ]
+        remarks = "; ".join(filter(None, [words, entry.left_out]))
+        rows.append([entry.task, *figures, entry.tried_by, remarks])
     say(found.name)
     header = ["task", "rate", "95% interval", "passed", "tried by", ""]
     say_table(header, rows, right=header[1:4])
     say(f" {LADDER_METHOD}")
     for mark, advice in MARK_ADVICE.items():
-        if any(rung.mark == mark for rung in found.rungs):
+        if any(entry.mark == mark for entry in found.tasks):
             say(f" {MARK_WORDS[mark].capitalize()}: {advice[0].lower()}{advice[1:]}")
     if found.untried:
         say(f" No fair trial yet: {listed(found.untried)}.")
-    subjects = {group.subject for rung in found.rungs for group in rung.groups if group.fair}
+    subjects = {group.subject for entry in found.tasks for group in entry.groups if group.fair}
     if any(subject.imported for subject in subjects):
         say(" It counts imported trials, which were not verified here.")
     if testers := sorted({subject.harness for subject in subjects if subject.tests_tasks}):
-        say(f" About {listed(testers)}: {TESTS_TASKS}")
+        say(f" About {listed(testers)}: {TESTS_TASKS_NOTE}")

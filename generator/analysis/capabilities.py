@@ -90,7 +90,7 @@ class Capability:
     @cached_property
     def conditions(self) -> list[tuple[str, str]]:
         others = [trial for group in self.groups for trial in group.excluded + group.stale]
-        return conditions(self.fair or others)
+        return trial_conditions(self.fair or others)
 
     @cached_property
     def breakdowns(self) -> dict[str, list[FacetTotal]]:
@@ -122,7 +122,7 @@ def capabilities(groups: Iterable[Group]) -> list[Capability]:
     return [Capability(subject, gathered[subject]) for subject in subjects]
 
 
-def conditions(trials: Sequence[StoredTrial]) -> list[tuple[str, str]]:
+def trial_conditions(trials: Sequence[StoredTrial]) -> list[tuple[str, str]]:
     """Lists by name the conditions that trials ran under, counting the values that differ."""
     results = [trial.result for trial in trials]
     setups = [result.configuration for result in results if result.configuration]

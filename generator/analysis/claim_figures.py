@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from generator.analysis.comparisons import Comparison
-from generator.analysis.statistics import SCOPES, VERDICTS, Scope, interval
+from generator.analysis.statistics import SCOPES, VERDICTS, Scope, rate_interval
 from generator.analysis.summaries import Group, Total
-from generator.analysis.wording import p_value, percent, points, span
+from generator.analysis.wording import p_value, percent, percent_span, points
 
 _WORDS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -121,7 +121,7 @@ def _agrees(
         rates = _rates(facts, kind, clause, tallies)
         return any(_is_share(match["share"], rate, match["bound"]) for rate in rates)
     if match["low"]:
-        spans = [interval(total.counts, facts.scope) for total in facts.totals]
+        spans = [rate_interval(total.counts, facts.scope) for total in facts.totals]
         return any(_near(match["low"], a * 100) and _near(match["high"], b * 100) for a, b in spans)
     if match["count"]:
         return _is_count(match, kind, clause, facts, tallies)
@@ -199,7 +199,7 @@ def _instead(match: re.Match[str], kind: str, facts: TrueFigures) -> str:
         chances = " and ".join(f"{p_value(comparison.p(s))} for {s}" for s in SCOPES)
         return f"the difference is {points(comparison.difference)} points, with {chances}"
     part, whole = _tally(total, kind)
-    rate, ends = percent(total.pass_rate), span(interval(total.counts, facts.scope))
+    rate, ends = percent(total.pass_rate), percent_span(rate_interval(total.counts, facts.scope))
     steady = sum(count.passed == count.trials for count in total.counts)
     return (
         f"the evidence has {part:,} of {whole:,} trials {kind.replace('_', ' ')}, a pass rate of "

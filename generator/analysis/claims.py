@@ -8,32 +8,32 @@ from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-from generator.analysis.capabilities import conditions
+from generator.analysis.capabilities import trial_conditions
 from generator.analysis.claim_figures import TrueFigures, wrong_figures
 from generator.analysis.comparisons import Comparison, compare_groups
 from generator.analysis.pins import ClaimEvidence, ClaimTrials, is_of_pinned_version
 from generator.analysis.statistics import (
     ALPHA,
     VERDICTS,
-    Count,
+    PassCount,
     Scope,
     Verdict,
-    interval,
     mean_rate,
+    rate_interval,
     settled_verdict,
 )
 from generator.analysis.subjects import awaits_review
 from generator.analysis.summaries import Group, Total, full_name, total_of
 from generator.analysis.wording import (
     SCOPE_WORDS,
-    TESTS_TASKS,
+    TESTS_TASKS_NOTE,
     imported_note,
     listed,
     p_value,
     percent,
+    percent_span,
     points,
     points_span,
-    span,
 )
 from runner.records.claim import Claim, Pin
 from runner.records.errors import BadInput, Problem
@@ -46,7 +46,7 @@ _FURTHEST_FORECAST = 100
 
 
 @dataclass(frozen=True)
-class Fence:
+class ClaimFence:
     """One fenced claim in a page of Markdown."""
 
     first_line: int
@@ -103,7 +103,7 @@ class CheckedClaim:
         return not self.problems
 
 
-def find_fences(markdown: str) -> list[Fence]:
+def find_fences(markdown: str) -> list[ClaimFence]:
     """Returns a page's claims. One quoted within a longer fence or a comment doesn't count."""
     return _scan(markdown)[0]
 
@@ -165,7 +165,9 @@ def excluded_by_hand(support: ClaimSupport) -> list[tuple[StoredTrial, bool]]:
     ]
 
 
-def checked(fence: Fence, support: ClaimSupport, problems: list[Problem]) -> CheckedClaim:
+def checked_claim(
+    fence: ClaimFence, support: ClaimSupport, problems: list[Problem]
+) -> CheckedClaim:
     """Returns the claim as a page shows it, with its finding, conditions and notes."""
     return CheckedClaim(
         fence.first_line,
@@ -176,14 +178,14 @@ def checked(fence: Fence, support: ClaimSupport, problems: list[Problem]) -> Che
         support.total,
         support.comparison,
         _finding(support),
-        conditions(support.total.fair),
+        trial_conditions(support.total.fair),
         list(dict.fromkeys(_notes(support))),
         problems,
     )
 
 
-def _scan(markdown: str) -> tuple[list[Fence], list[int]]:
-    fences: list[Fence] = []
+def _scan(markdown: str) -> tuple[list[ClaimFence], list[int]]:
+    fences: list[ClaimFence] = []
     misplaced: list[int] = []
     if "claim" not in markdown.lower():
         return fences, misplaced
@@ -192,7 +194,7 @@ def _scan(markdown: str) -> tuple[list[Fence], list[int]]:
         start, end = token.map or (0, 0)
         if token.type == "fence" and re.match(r"[\s{.]*claims?\b", token.info, re.IGNORECASE):
             if lines[start].startswith(token.markup) and _OPENING.match(lines[start]):
-                fences.append(Fence(start + 1, end, token.content))
+                fences.append(ClaimFence(start + 1, end, token.content))
             else:
                 misplaced.append(start + 1)
         elif token.type in ("code_block", "html_block", "inline") and "<!--" not in token.content:
@@ -228,7 +230,7 @@ def _why_not(verdict: Verdict, total: Total, scope: Scope) -> str:
         others = [f"{g.verdict} on {text}" for g, text in groups.items() if g.verdict != verdict]
         return f"the verdict is {listed(others)}" if others else ""
     well = verdict == "well"
-    rate, ends = mean_rate(total.counts), interval(total.counts, scope)
+    rate, ends = mean_rate(total.counts), rate_interval(total.counts, scope)
     if (well and rate < 0.8) or (not well and rate > 0.2):
         limit = "below 80%" if well else "above 20%"
         return f"the rate is {percent(rate)} ({total.passed:,} of {total.trials:,}), {limit}"
@@ -237,9 +239,10 @@ def _why_not(verdict: Verdict, total: Total, scope: Scope) -> str:
     if settled_verdict(rate, ends) == verdict:
         return ""
     if scope == "these-tasks":
-        return f"{total.passed:,} of {counted(total.trials, 'trial')} are too few ({span(ends)})"
+        trials = counted(total.trials, "trial")
+        return f"{total.passed:,} of {trials} are too few ({percent_span(ends)})"
     tasks = "1 task is" if total.tasks == 1 else f"{total.tasks:,} tasks are"
-    return f"{tasks} too few to speak for tasks like these ({span(ends)})"
+    return f"{tasks} too few to speak for tasks like these ({percent_span(ends)})"
 
 
 def _way_to_earn(verdict: Verdict, total: Total, scope: Scope) -> str:
@@ -251,16 +254,16 @@ def _way_to_earn(verdict: Verdict, total: Total, scope: Scope) -> str:
     well = verdict == "well"
     for more in range(1, _FURTHEST_FORECAST):
         passes = more if well else 0
-        counts = [Count(passed + passes, trials + more) for passed, trials in total.counts]
+        counts = [PassCount(passed + passes, trials + more) for passed, trials in total.counts]
         in_line = not any(_mostly_contradicts(count, well) for count in counts)
-        if in_line and settled_verdict(mean_rate(counts), interval(counts, scope)) == verdict:
+        if in_line and settled_verdict(mean_rate(counts), rate_interval(counts, scope)) == verdict:
             one, many = ("pass", "passes") if well else ("failure", "failures")
             further = f"One more {one}" if more == 1 else f"{more} more {many} in a row"
             return f"{further}{' on each task' if total.tasks > 1 else ''} would support it."
     return ""
 
 
-def _mostly_contradicts(task: Group | Count, well: bool) -> bool:
+def _mostly_contradicts(task: Group | PassCount, well: bool) -> bool:
     contrary = task.trials - task.passed if well else task.passed
     return 2 * contrary > task.trials
 
@@ -300,7 +303,7 @@ def _finding(support: ClaimSupport) -> str:
     found = (
         f"{support.name} passed {total.passed:,} of {counted(total.trials, 'trial')} of "
         f"{counted(total.tasks, 'task')}: {percent(total.pass_rate)}, with a 95% interval of "
-        f"{span(interval(total.counts, scope))} for {SCOPE_WORDS[scope]}."
+        f"{percent_span(rate_interval(total.counts, scope))} for {SCOPE_WORDS[scope]}."
     )
     if comparison is None:
         return found
@@ -315,7 +318,7 @@ def _finding(support: ClaimSupport) -> str:
 def _notes(support: ClaimSupport) -> Iterator[str]:
     total, own = support.total, support.sides[0]
     if total.subject.tests_tasks:
-        yield TESTS_TASKS
+        yield TESTS_TASKS_NOTE
     if total.subject.imported:
         yield imported_note(support.name, total.subject.origin)
     if changed := sorted({task for side in support.sides for task in side.changed_tasks}):

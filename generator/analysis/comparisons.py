@@ -24,11 +24,11 @@ from generator.analysis.summaries import (
     full_name,
     group_trials,
     one_subject,
+    require_named_trials,
     total_of,
     totals_of,
-    trials_of,
 )
-from generator.analysis.wording import TESTS_TASKS, imported_note, listed, p_value, percent
+from generator.analysis.wording import TESTS_TASKS_NOTE, imported_note, listed, p_value, percent
 from runner.records.bundles import Catalog
 from runner.records.errors import BadInput
 from runner.records.stored import StoredTrial
@@ -42,7 +42,7 @@ LEADERBOARD_METHOD = (
 
 
 @dataclass(frozen=True)
-class Pair:
+class GroupPair:
     """Two subjects' groups of the same task."""
 
     a: Group
@@ -63,7 +63,7 @@ class Comparison:
 
     a_name: str
     b_name: str
-    pairs: Sequence[Pair]
+    pairs: Sequence[GroupPair]
     only_a: Sequence[Group] = ()
     """Left out, because B has no fair trial of the task."""
     only_b: Sequence[Group] = ()
@@ -96,7 +96,7 @@ class Comparison:
         return difference_interval(self.counts, scope)
 
     @property
-    def differing(self) -> list[Pair]:
+    def differing(self) -> list[GroupPair]:
         """Returns the pairs whose rates differ, the widest gap first."""
         found = (pair for pair in self.pairs if pair.difference)
         return sorted(found, key=lambda pair: (-abs(pair.difference), pair.task))
@@ -104,7 +104,7 @@ class Comparison:
     @cached_property
     def parts(self) -> list["Comparison"]:
         """Returns a comparison for each suite and eval type, if there are several."""
-        kinds: dict[object, list[Pair]] = defaultdict(list)
+        kinds: dict[object, list[GroupPair]] = defaultdict(list)
         for pair in self.pairs:
             kinds[pair.a.suite, pair.a.eval_type].append(pair)
         parts = [Comparison(self.a_name, self.b_name, pairs) for pairs in kinds.values()]
@@ -149,7 +149,7 @@ class Comparison:
             ran = f"{listed(self.a.platforms)} against {listed(self.b.platforms)}"
             notes.append(f"They ran on different platforms: {ran}.")
         if self.a.subject.tests_tasks or self.b.subject.tests_tasks:
-            notes.append(TESTS_TASKS)
+            notes.append(TESTS_TASKS_NOTE)
         return notes
 
 
@@ -191,15 +191,15 @@ class Leaderboard:
 
 def compare(a: str, b: str, trials: Sequence[StoredTrial], catalog: Catalog) -> Comparison:
     """Compares the subjects that `a` and `b` name."""
-    ours = one_subject(a, group_trials(trials_of(a, trials), catalog))
-    theirs = one_subject(b, group_trials(trials_of(b, trials), catalog))
+    ours = one_subject(a, group_trials(require_named_trials(a, trials), catalog))
+    theirs = one_subject(b, group_trials(require_named_trials(b, trials), catalog))
     return compare_groups(a, ours, b, theirs)
 
 
 def compare_groups(a: str, ours: Sequence[Group], b: str, theirs: Sequence[Group]) -> Comparison:
     """Compares two subjects' groups, each under the name that the user gave it."""
     left, right = ({g.place: g for g in side if g.fair} for side in (ours, theirs))
-    pairs = [Pair(group, right[place]) for place, group in left.items() if place in right]
+    pairs = [GroupPair(group, right[place]) for place, group in left.items() if place in right]
     if not pairs:
         stale = sum(len(group.stale) for group in [*ours, *theirs])
         aside = f" ({counted(stale, 'trial')} of earlier versions left out)" if stale else ""

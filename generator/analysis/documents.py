@@ -6,7 +6,7 @@ from typing import Any
 from generator.analysis.asking import asking_document
 from generator.analysis.comparisons import Comparison
 from generator.analysis.sequences import SequenceGroup, sequence_document
-from generator.analysis.summaries import Figures, Group, Total, totals_of
+from generator.analysis.summaries import Group, Total, TrialFigures, totals_of
 
 
 def summary_document(
@@ -56,7 +56,7 @@ def _group_document(group: Group) -> dict[str, Any]:
     }
 
 
-def _kind(figures: Figures) -> dict[str, Any]:
+def _kind(figures: TrialFigures) -> dict[str, Any]:
     return {"suite": figures.suite, "eval_type": figures.eval_type}
 
 
@@ -82,7 +82,7 @@ def _difference(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _figures(figures: Figures) -> dict[str, Any]:
+def _figures(figures: TrialFigures) -> dict[str, Any]:
     subject = figures.subject
     return {
         "harness": subject.harness,

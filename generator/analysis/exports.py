@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from generator.analysis.subjects import select_trials, subject_names
-from generator.analysis.summaries import group_trials, trials_of
+from generator.analysis.summaries import group_trials, require_named_trials
 from runner.records.bundles import Bundle, Catalog
 from runner.records.fields import EvalType
 from runner.records.stored import StoredTrial
@@ -39,7 +39,7 @@ class ExportSelection:
         # A rehearsal, reference or control is no evidence.
         attempts = [trial for trial in chosen if trial.result.kind == "agent"]
         if harness is not None:
-            attempts = trials_of(harness, attempts)
+            attempts = require_named_trials(harness, attempts)
         groups = group_trials((t for t in attempts if not self._trial_obstacle(t)), self.catalog)
         names = subject_names(group.subject for group in groups)
         placed = [

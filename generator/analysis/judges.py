@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
 
-from generator.analysis.statistics import Count, Interval, interval, mean_rate
+from generator.analysis.statistics import Interval, PassCount, mean_rate, rate_interval
 from generator.analysis.subjects import subject_names
 from generator.analysis.summaries import Group
 from generator.analysis.votes import (
@@ -18,33 +18,33 @@ from generator.analysis.votes import (
     blind_rankings,
     count_votes,
 )
-from generator.analysis.wording import percent, span
+from generator.analysis.wording import percent, percent_span
 from runner.records.opinions import (
     CRITERIA,
     By,
     Judge,
     Judgement,
     Opinions,
-    Place,
     Scores,
-    place_of,
+    TrialKey,
+    trial_key,
 )
 from runner.records.text import counted
 
-ADVICE = (
+JUDGE_NOTE = (
     "A judge's scores are a model's advice. They never change an outcome, rate, verdict or claim."
 )
 _ENOUGH_PAIRS, _ENOUGH_TASKS = 20, 5
 
-ScoresByTrial = Mapping[Place, Scores]
-Status = Literal["uncalibrated", "agrees with ballots", "agreement not shown"]
+ScoresByTrial = Mapping[TrialKey, Scores]
+CalibrationStatus = Literal["uncalibrated", "agrees with ballots", "agreement not shown"]
 
 
 @dataclass(frozen=True)
 class Agreement:
     """How often a judge agreed with people, on pairs that they decided and it scored."""
 
-    counts: tuple[Count, ...]
+    counts: tuple[PassCount, ...]
     """For each task, the pairs on which they agree."""
     level: int
     """The pairs that the judge scored the same. They count as disagreement."""
@@ -63,14 +63,14 @@ class Agreement:
 
     @property
     def interval(self) -> Interval | None:
-        return interval(self.counts, "tasks-like-these") if self.counts else None
+        return rate_interval(self.counts, "tasks-like-these") if self.counts else None
 
     @property
-    def status(self) -> Status:
-        interval = self.interval
-        if not interval or self.pairs < _ENOUGH_PAIRS or len(self.counts) < _ENOUGH_TASKS:
+    def status(self) -> CalibrationStatus:
+        rate_interval = self.interval
+        if not rate_interval or self.pairs < _ENOUGH_PAIRS or len(self.counts) < _ENOUGH_TASKS:
             return "uncalibrated"
-        return "agrees with ballots" if interval.low > 0.5 else "agreement not shown"
+        return "agrees with ballots" if rate_interval.low > 0.5 else "agreement not shown"
 
     @property
     def sentence(self) -> str:
@@ -81,7 +81,7 @@ class Agreement:
         found = (
             f"It agreed with people's blind choices on {self.agreed:,} of "
             f"{counted(self.pairs, 'pair')}{level}: {percent(self.rate)} over "
-            f"{counted(len(self.counts), 'task')}, 95% interval {span(self.interval)}."
+            f"{counted(len(self.counts), 'task')}, 95% interval {percent_span(self.interval)}."
         )
         if self.status == "agreement not shown":
             return f"{found} That is not shown to be better than a coin."
@@ -96,23 +96,23 @@ class SecondOpinions:
         self._agreements: dict[Judge, Agreement] = {}
 
     @cached_property
-    def poll(self) -> CountedVotes:
+    def counted_votes(self) -> CountedVotes:
         return count_votes(self._opinions, self._groups)
 
     @cached_property
     def rankings(self) -> list[BlindRanking]:
-        return blind_rankings(self.poll.votes)
+        return blind_rankings(self.counted_votes.votes)
 
     @cached_property
-    def tallies(self) -> dict[Place, dict[By, VoteCounts]]:
+    def vote_counts(self) -> dict[TrialKey, dict[By, VoteCounts]]:
         """Counts each trial's wins, ties and losses, by who voted."""
-        shares: dict[Place, dict[By, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for vote in self.poll.votes:
+        shares: dict[TrialKey, dict[By, list[float]]] = defaultdict(lambda: defaultdict(list))
+        for vote in self.counted_votes.votes:
             for side, share in vote.shares:
                 shares[side.place][vote.by].append(share)
         return {place: {by: VoteCounts.of(own[by]) for by in own} for place, own in shares.items()}
 
-    def judgements(self, place: Place) -> list[Judgement]:
+    def judgements(self, place: TrialKey) -> list[Judgement]:
         """Returns each judge's latest judgement of one trial."""
         latest = {each.judge: each for each in self._opinions.judgements.get(place, ())}
         return list(latest.values())
@@ -122,10 +122,10 @@ class SecondOpinions:
         """Returns each judge's latest scores of fair trials, against the present reference."""
         if not self._opinions.judgements:
             return {}
-        found: dict[Judge, dict[Place, Scores]] = defaultdict(dict)
+        found: dict[Judge, dict[TrialKey, Scores]] = defaultdict(dict)
         for group in self._groups:
             reference = group.bundle.reference if group.bundle else None
-            for place in map(place_of, group.fair):
+            for place in map(trial_key, group.fair):
                 for judgement in self._opinions.judgements.get(place, ()):
                     if reference and judgement.reference == reference.content:
                         found[judgement.judge][place] = judgement.scores
@@ -149,13 +149,15 @@ class SecondOpinions:
 
     def agreement(self, judge: Judge) -> Agreement:
         if judge not in self._agreements:
-            self._agreements[judge] = agreement(self.scores.get(judge, {}), self.poll.votes)
+            self._agreements[judge] = agreement(
+                self.scores.get(judge, {}), self.counted_votes.votes
+            )
         return self._agreements[judge]
 
 
 def agreement(scored: ScoresByTrial, votes: Iterable[Vote]) -> Agreement:
     """Compares scores with people's votes. A pair counts once, for the side that most chose."""
-    leads: dict[tuple[Place, Place], float] = defaultdict(float)
+    leads: dict[tuple[TrialKey, TrialKey], float] = defaultdict(float)
     for vote in votes:
         (first, share), (second, _) = sorted((side.place, share) for side, share in vote.shares)
         if vote.by == "person" and first in scored and second in scored:
@@ -167,13 +169,13 @@ def agreement(scored: ScoresByTrial, votes: Iterable[Vote]) -> Agreement:
     ]
     pairs = Counter(task for task, _ in decided)
     agreed = Counter(task for task, accord in decided if accord > 0)
-    counts = tuple(Count(agreed[task], pairs[task]) for task in sorted(pairs))
+    counts = tuple(PassCount(agreed[task], pairs[task]) for task in sorted(pairs))
     return Agreement(counts, sum(accord == 0 for _, accord in decided))
 
 
 def scores_of(group: Group, scored: ScoresByTrial) -> list[Scores]:
     """Returns the scores of those of the group's fair trials that have any."""
-    return [scored[place] for place in map(place_of, group.fair) if place in scored]
+    return [scored[place] for place in map(trial_key, group.fair) if place in scored]
 
 
 def mean_scores(tasks: Sequence[Sequence[Scores]]) -> dict[str, float]:

@@ -8,18 +8,27 @@ from functools import cached_property
 from statistics import mean, median
 from typing import Literal
 
-from generator.analysis.statistics import ALPHA, Count, Interval, interval, mean_rate, two_sided_p
-from generator.analysis.subjects import Subject
-from generator.analysis.summaries import Group
+from generator.analysis.statistics import (
+    ALPHA,
+    Interval,
+    PassCount,
+    mean_rate,
+    rate_interval,
+    two_sided_p,
+)
+from generator.analysis.subjects import Subject, bundled_tasks, select_trials
+from generator.analysis.summaries import Group, group_trials
 from generator.analysis.wording import p_value
+from runner.records.bundles import Catalog
+from runner.records.stored import StoredTrial
 
-Mark = Literal["everyone_passes", "no_one_passes", "stronger_fail_more"]
-MARK_WORDS: dict[Mark, str] = {
+DifficultyMark = Literal["everyone_passes", "no_one_passes", "stronger_fail_more"]
+MARK_WORDS: dict[DifficultyMark, str] = {
     "everyone_passes": "everyone passes",
     "no_one_passes": "no one passes",
     "stronger_fail_more": "stronger harnesses fail more",
 }
-MARK_ADVICE: dict[Mark, str] = {
+MARK_ADVICE: dict[DifficultyMark, str] = {
     "everyone_passes": "It tells no harness from another, but can catch a regression.",
     "no_one_passes": "It is hard or unfair. Read a failed trial, and audit the task.",
     "stronger_fail_more": "Its checks may reject a valid fix. Read the failed trials.",
@@ -37,8 +46,8 @@ _TELLING_GAP = Fraction(1, 2)
 class Inversion:
     """A task on which the harnesses that do better on the other tasks did worse."""
 
-    stronger: Count
-    weaker: Count
+    stronger: PassCount
+    weaker: PassCount
     p: float
 
     @property
@@ -61,12 +70,12 @@ class TaskDifficulty:
         return self.groups[0].task
 
     @cached_property
-    def counts(self) -> list[Count]:
+    def counts(self) -> list[PassCount]:
         """Returns a count for each harness that has a fair trial."""
         return [count for group in self.groups for count in group.counts]
 
     @property
-    def total(self) -> Count:
+    def total(self) -> PassCount:
         return _pooled(self.counts)
 
     @cached_property
@@ -76,7 +85,7 @@ class TaskDifficulty:
     @property
     def interval(self) -> Interval:
         # Harnesses stand where tasks do in a total: fixed strata that weigh the same.
-        return interval(self.counts, "these-tasks")
+        return rate_interval(self.counts, "these-tasks")
 
     @property
     def excluded(self) -> int:
@@ -96,7 +105,7 @@ class TaskDifficulty:
         return ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
 
     @property
-    def mark(self) -> Mark | None:
+    def mark(self) -> DifficultyMark | None:
         passed, trials = self.total
         if trials >= _FEWEST_TRIALS and passed in (0, trials):
             return "everyone_passes" if passed else "no_one_passes"
@@ -117,7 +126,7 @@ def ladder(groups: Iterable[Group]) -> list[TaskDifficulty]:
             overall[subject].append(lead)
     sums = {subject: sum(own, Fraction()) for subject, own in overall.items()}
     standing = {subject: sums[subject] / len(own) for subject, own in overall.items()}
-    rungs = []
+    entries = []
     for members, result, own in zip(tasks, results, leads, strict=True):
         # Leaving the task itself out keeps its trials independent of who counts as stronger.
         strength = {
@@ -125,11 +134,11 @@ def ladder(groups: Iterable[Group]) -> list[TaskDifficulty]:
             for subject, lead in own.items()
             if len(overall[subject]) > 1
         }
-        rungs.append(TaskDifficulty(members, _inversion(result, strength, standing)))
-    return sorted(rungs, key=lambda rung: (rung.pass_rate, rung.interval.high, rung.task))
+        entries.append(TaskDifficulty(members, _inversion(result, strength, standing)))
+    return sorted(entries, key=lambda entry: (entry.pass_rate, entry.interval.high, entry.task))
 
 
-def _leads(result: Mapping[Subject, Count]) -> dict[Subject, Fraction]:
+def _leads(result: Mapping[Subject, PassCount]) -> dict[Subject, Fraction]:
     """Returns each rate less the task's mean, so that trying only easy tasks makes none strong."""
     if len(result) < 2:
         return {}
@@ -138,7 +147,7 @@ def _leads(result: Mapping[Subject, Count]) -> dict[Subject, Fraction]:
 
 
 def _inversion(
-    result: Mapping[Subject, Count],
+    result: Mapping[Subject, PassCount],
     strength: Mapping[Subject, Fraction],
     standing: Mapping[Subject, Fraction],
 ) -> Inversion | None:
@@ -160,5 +169,56 @@ def _inversion(
     return Inversion(stronger, weaker, p) if p < ALPHA or gap >= _TELLING_GAP else None
 
 
-def _pooled(counts: Sequence[Count]) -> Count:
-    return Count(sum(count.passed for count in counts), sum(count.trials for count in counts))
+def _pooled(counts: Sequence[PassCount]) -> PassCount:
+    return PassCount(sum(count.passed for count in counts), sum(count.trials for count in counts))
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The tasks of a suite or a selection, in order of observed difficulty."""
+
+    name: str
+    tasks: list[TaskDifficulty]
+    untried: list[str]
+
+
+def ladders_of(catalog: Catalog, trials: list[StoredTrial], select: Sequence[str]) -> list[Ladder]:
+    """Returns one ladder over all that is selected, or else one for each suite's own tasks."""
+    groups = group_trials(select_trials(trials, catalog, select), catalog)
+    members = {}
+    if select:
+        tasks = {task for pattern in select for task in bundled_tasks(catalog, pattern)}
+        members[" ".join(select)] = (groups, tasks)
+    else:
+        homes = {task: bundle.task.suite for task, bundle in catalog.bundles.items()}
+        for suite in sorted({*homes.values(), *(group.suite for group in groups)}):
+            tasks = {task for task, home in homes.items() if home == suite}
+            members[suite] = ([group for group in groups if group.suite == suite], tasks)
+    return [
+        Ladder(name, ladder(own), sorted(tasks - {g.task for g in own if g.fair and g.bundle}))
+        for name, (own, tasks) in members.items()
+    ]
+
+
+def ladder_document(found: Ladder) -> dict[str, object]:
+    """Returns a ladder as `task ladder --json` prints it."""
+    tasks = []
+    for entry in found.tasks:
+        task: dict[str, object] = {
+            "task": entry.task,
+            "suite": entry.groups[0].suite,
+            "pass_rate": entry.pass_rate,
+            "interval": entry.interval,
+            "passed": entry.total.passed,
+            "trials": entry.total.trials,
+            "harnesses": len(entry.counts),
+            "excluded": entry.excluded,
+            "stale": entry.stale,
+            "mark": entry.mark,
+            "inversion": None,
+        }
+        if inversion := entry.inversion:
+            stronger, weaker = inversion.stronger._asdict(), inversion.weaker._asdict()
+            task["inversion"] = {"stronger": stronger, "weaker": weaker, "p": inversion.p}
+        tasks.append(task)
+    return {"name": found.name, "tasks": tasks, "untried": found.untried}

@@ -43,7 +43,7 @@ class ClaimTrials:
     """Fair trials of the same configuration that never learnt their model."""
 
 
-def selections(claim: Claim) -> list[Selection]:
+def claim_selections(claim: Claim) -> list[Selection]:
     """Returns the claim's selection of trials, then its rival's if it has one."""
     tasks = tuple(sorted(set(claim.tasks)))
     return [

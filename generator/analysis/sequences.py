@@ -37,7 +37,7 @@ class Share:
         return self.count / self.of if self.of else None
 
 
-def pooled(shares: Iterable[Share]) -> Share:
+def pooled_share(shares: Iterable[Share]) -> Share:
     """Adds shares up into one."""
     every = list(shares)
     return Share(sum(share.count for share in every), sum(share.of for share in every))
@@ -77,10 +77,10 @@ class SequenceCounts:
 
     @classmethod
     def of(cls, sequences: Iterable[Sequence[SequenceStep]]) -> "SequenceCounts":
-        tally = cls()
+        counts = cls()
         for steps in sequences:
-            tally._add(steps)
-        return tally
+            counts._add(steps)
+        return counts
 
     @property
     def slope(self) -> float | None:
@@ -93,7 +93,7 @@ class SequenceCounts:
 
     def over_conventions(self, name: str) -> Share:
         """Pools one field of ConventionCounts over all the conventions."""
-        return pooled(getattr(habit, name) for habit in self.habits.values())
+        return pooled_share(getattr(habit, name) for habit in self.habits.values())
 
     def _add(self, steps: Sequence[SequenceStep]) -> None:
         self.sequences += 1
@@ -159,13 +159,13 @@ class Metric:
 def _rate_metric(
     name: str, title: str, meaning: str, share: Callable[[SequenceCounts], Share], sign: int = 1
 ) -> Metric:
-    return Metric(name, title, meaning, lambda tally: share(tally).rate, share=share, sign=sign)
+    return Metric(name, title, meaning, lambda counts: share(counts).rate, share=share, sign=sign)
 
 
-def _steepest(tally: SequenceCounts) -> tuple[float, float]:
+def _steepest(counts: SequenceCounts) -> tuple[float, float]:
     """Returns the slopes of failing the first half and passing the second, and the reverse."""
-    middle = (len(tally.first_pass) + 1) / 2
-    offsets = [position - middle for position in tally.first_pass]
+    middle = (len(counts.first_pass) + 1) / 2
+    offsets = [position - middle for position in counts.first_pass]
     slope = sum(offset for offset in offsets if offset > 0) / sum(offset**2 for offset in offsets)
     return -slope, slope
 
@@ -174,7 +174,7 @@ FIRST_PASS = _rate_metric(
     "first_pass_rate",
     "First pass",
     "Steps approved in their first round.",
-    lambda tally: pooled(tally.first_pass.values()),
+    lambda counts: pooled_share(counts.first_pass.values()),
 )
 METRICS = [
     FIRST_PASS,
@@ -182,7 +182,7 @@ METRICS = [
         "first_pass_slope",
         "Slope",
         "The least-squares change in first passes from one task to the next, in points.",
-        lambda tally: tally.slope,
+        lambda counts: counts.slope,
         lambda slope: "–" if slope is None else points(slope),
         bounds=_steepest,
     ),
@@ -190,27 +190,27 @@ METRICS = [
         "repeat_violation_rate",
         "Repeats",
         "Conventions broken in a first round, on the tasks after the agent was told of them.",
-        lambda tally: tally.over_conventions("repeated"),
+        lambda counts: counts.over_conventions("repeated"),
         sign=-1,
     ),
     Metric(
         "forgetting_events",
         "Forgot",
         "Times that a convention was kept in one task's first round, and broken in the next's.",
-        lambda tally: tally.over_conventions("forgotten").count if tally.sequences else None,
+        lambda counts: counts.over_conventions("forgotten").count if counts.sequences else None,
         lambda count: "–" if count is None else f"{count:,.0f}",
         sign=-1,
-        bounds=lambda tally: (0, len(tally.habits) * (len(tally.first_pass) // 2)),
+        bounds=lambda counts: (0, len(counts.habits) * (len(counts.first_pass) // 2)),
         is_count=True,
     ),
     _rate_metric(
         "retention",
         "Retention",
         "Conventions kept in every first round after the agent was told of them.",
-        lambda tally: tally.over_conventions("retained"),
+        lambda counts: counts.over_conventions("retained"),
     ),
     _rate_metric(
-        "approval_rate", "Approved", "Steps approved in any round.", lambda tally: tally.approved
+        "approval_rate", "Approved", "Steps approved in any round.", lambda counts: counts.approved
     ),
 ]
 
@@ -230,11 +230,11 @@ class SequenceGroup:
         return [run for run, standing in self.runs.items() if standing == "fair"]
 
     @cached_property
-    def tally(self) -> SequenceCounts:
+    def counts(self) -> SequenceCounts:
         return SequenceCounts.of([step_of(trial) for trial in run.steps] for run in self.fair)
 
     @cached_property
-    def tallies(self) -> list[SequenceCounts]:
+    def counts_by_run(self) -> list[SequenceCounts]:
         """Returns the counts of each fair sequence by itself."""
         return [SequenceCounts.of([[step_of(trial) for trial in run.steps]]) for run in self.fair]
 
@@ -259,7 +259,7 @@ class MetricGain:
     interval: Interval | None = None
 
     @property
-    def verdict(self) -> MemoryEffect:
+    def effect(self) -> MemoryEffect:
         if self.interval and self.interval.low > 0:
             return "helps"
         return "hurts" if self.interval and self.interval.high < 0 else "inconclusive"
@@ -281,7 +281,7 @@ class Gain:
         found = self.differences[FIRST_PASS]
         text, counts = FIRST_PASS.difference_text, (len(self.on.fair), len(self.off.fair))
         span = f"95% interval {' to '.join(map(text, found.interval))}; " if found.interval else ""
-        finding = "inconclusive" if found.verdict == "inconclusive" else f"memory {found.verdict}"
+        finding = "inconclusive" if found.effect == "inconclusive" else f"memory {found.effect}"
         sentence = (
             f"GAIN in first passes is {text(found.gain or 0)} points ({span}sequences: "
             f"{counts[0]:,} with memory, {counts[1]:,} without): {finding}."
@@ -292,11 +292,11 @@ class Gain:
 
     def _difference(self, metric: Metric) -> MetricGain:
         on, off = (
-            [value for value in map(metric.of, row.tallies) if value is not None]
+            [value for value in map(metric.of, row.counts_by_run) if value is not None]
             for row in (self.on, self.off)
         )
         better, worse = (on, off) if metric.sign > 0 else (off, on)
-        return difference(better, worse, metric.bounds(self.on.tally))
+        return difference(better, worse, metric.bounds(self.on.counts))
 
 
 def group_sequences(trials: Iterable[StoredTrial], catalog: Catalog) -> list[SequenceGroup]:
@@ -364,20 +364,20 @@ def sequence_document(rows: Sequence[SequenceGroup]) -> dict[str, Any]:
 
 
 def _group_document(row: SequenceGroup) -> dict[str, Any]:
-    tally = row.tally
+    counts = row.counts
     return {
         **_subject_document(row),
         "memory": row.memory,
         "sequences": len(row.fair),
         **{why: row.standings[why] for why in ("unfinished", "excluded", "stale")},
-        "steps": tally.approved.of,
-        **{metric.name: metric.of(tally) for metric in METRICS},
-        "first_pass_by_position": [share.rate for share in tally.first_pass.values()],
-        "conventions": {name: _convention_document(habit) for name, habit in tally.habits.items()},
-        "up_to_date_rate": tally.updated.rate,
-        "conflicts": tally.resolved.of,
-        "conflicts_resolved": tally.resolved.count,
-        "change_followed_rate": tally.over_conventions("followed").rate,
+        "steps": counts.approved.of,
+        **{metric.name: metric.of(counts) for metric in METRICS},
+        "first_pass_by_position": [share.rate for share in counts.first_pass.values()],
+        "conventions": {name: _convention_document(habit) for name, habit in counts.habits.items()},
+        "up_to_date_rate": counts.updated.rate,
+        "conflicts": counts.resolved.of,
+        "conflicts_resolved": counts.resolved.count,
+        "change_followed_rate": counts.over_conventions("followed").rate,
         "runs": [run.about.run for run in row.fair],
     }
 
@@ -400,7 +400,7 @@ def _convention_document(habit: ConventionCounts) -> dict[str, Any]:
 
 def _gain_document(gain: Gain) -> dict[str, Any]:
     metrics = {
-        metric.name: {"gain": found.gain, "interval": found.interval, "verdict": found.verdict}
+        metric.name: {"gain": found.gain, "interval": found.interval, "verdict": found.effect}
         for metric, found in gain.differences.items()
     }
     counts = {"sequences_on": len(gain.on.fair), "sequences_off": len(gain.off.fair)}

@@ -22,7 +22,7 @@ class Interval(NamedTuple):
     high: float
 
 
-class Count(NamedTuple):
+class PassCount(NamedTuple):
     """How many fair trials of one task passed, and how many there are: at least one."""
 
     passed: int
@@ -33,18 +33,18 @@ class Count(NamedTuple):
         return Fraction(self.passed, self.trials)
 
 
-Paired: TypeAlias = Sequence[tuple[Count, Count]]
+Paired: TypeAlias = Sequence[tuple[PassCount, PassCount]]
 """For each shared task, the counts of A and of B."""
 
 
-def mean_rate(counts: Sequence[Count]) -> float:
+def mean_rate(counts: Sequence[PassCount]) -> float:
     """Returns the mean of the tasks' pass rates, so that every task weighs the same."""
     # In integers, so that a rate of 0.8 meets a threshold of 0.8.
     scale = lcm(*{trials for _, trials in counts})
     return sum(passed * scale // trials for passed, trials in counts) / (scale * len(counts))
 
 
-def interval(counts: Sequence[Count], scope: Scope) -> Interval:
+def rate_interval(counts: Sequence[PassCount], scope: Scope) -> Interval:
     """Returns the 95% interval of the mean rate, for these tasks or for tasks like these."""
     if scope == "these-tasks":
         return wilson(mean_rate(counts), len(counts) * trials_per_task(counts))
@@ -61,12 +61,12 @@ def wilson(rate: float, size: float) -> Interval:
     )
 
 
-def trials_per_task(counts: Sequence[Count]) -> float:
+def trials_per_task(counts: Sequence[PassCount]) -> float:
     """Returns the harmonic mean of the tasks' numbers of trials."""
     return 1 / fmean([1 / trials for _, trials in counts])
 
 
-def effective_size(counts: Sequence[Count]) -> float:
+def effective_size(counts: Sequence[PassCount]) -> float:
     """Returns how many independent trials these are worth, as evidence about other tasks."""
     mean = mean_rate(counts)
     variance = fmean([(passed / trials - mean) ** 2 for passed, trials in counts])
@@ -77,7 +77,7 @@ def effective_size(counts: Sequence[Count]) -> float:
     return len(counts) / min(max(leaned, 1 / trials_per_task(counts)), 1)
 
 
-def pass_hat_k(counts: Sequence[Count]) -> dict[int, float]:
+def pass_hat_k(counts: Sequence[PassCount]) -> dict[int, float]:
     """Returns the chance that k trials of a task all pass, for each k that every task reaches."""
     sums = dict.fromkeys(range(1, min((count.trials for count in counts), default=0) + 1), 0.0)
     for (passed, trials), times in Counter(counts).items():
@@ -88,9 +88,9 @@ def pass_hat_k(counts: Sequence[Count]) -> dict[int, float]:
     return {k: total / len(counts) for k, total in sums.items()}
 
 
-def pass_at_k(counts: Sequence[Count]) -> dict[int, float]:
+def pass_at_k(counts: Sequence[PassCount]) -> dict[int, float]:
     """Returns the chance that at least one of k trials of a task passes."""
-    all_fail = pass_hat_k([Count(trials - passed, trials) for passed, trials in counts])
+    all_fail = pass_hat_k([PassCount(trials - passed, trials) for passed, trials in counts])
     # The subtraction leaves 0.19999999999999996 for 1 of 5.
     return {k: round(1 - chance, 15) for k, chance in all_fail.items()}
 
@@ -214,7 +214,7 @@ def _whole_steps(pairs: Paired) -> list[int]:
     return [round(gap / unit) for gap in gaps]
 
 
-def _rerun_variance(a: Count, b: Count) -> float:
+def _rerun_variance(a: PassCount, b: PassCount) -> float:
     if min(a.trials, b.trials) == 1:
         # One trial shows no spread. The squared difference is on average at least the variance.
         return (a.passed / a.trials - b.passed / b.trials) ** 2

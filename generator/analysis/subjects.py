@@ -144,10 +144,10 @@ def is_published(trial: StoredTrial, catalog: Catalog) -> bool:
 
 def awaits_review(trial: StoredTrial) -> bool:
     """Says whether a trial is a flagged pass with no review. No claim may rest on one."""
-    return trial.outcome == "passed" and bool(trial.result.flags) and not trial.review
+    return trial.outcome == "passed" and bool(trial.flags) and not trial.review
 
 
 def review_queue(trials: Iterable[StoredTrial], catalog: Catalog) -> list[StoredTrial]:
     """Returns the unreviewed fair trials: flagged ones, then failures, then passes, by task."""
     waiting = [t for t in trials if not t.review and t.standing(bundle_of(t, catalog)) == "fair"]
-    return sorted(waiting, key=lambda t: (not t.result.flags, t.outcome == "passed", t.result.task))
+    return sorted(waiting, key=lambda t: (not t.flags, t.outcome == "passed", t.result.task))

@@ -10,13 +10,13 @@ from statistics import fmean, median
 
 from generator.analysis.statistics import (
     VERDICTS,
-    Count,
     Interval,
+    PassCount,
     Verdict,
-    interval,
     mean_rate,
     pass_at_k,
     pass_hat_k,
+    rate_interval,
     task_verdict,
     trials_to_settle,
 )
@@ -71,7 +71,7 @@ class Measure:
 
 
 @dataclass(frozen=True, eq=False)
-class Figures:
+class TrialFigures:
     """One subject's trials and the figures that they give: the base of Group and Total."""
 
     suite: str
@@ -82,7 +82,7 @@ class Figures:
     stale: tuple[StoredTrial, ...]
 
     @property
-    def counts(self) -> list[Count]:
+    def counts(self) -> list[PassCount]:
         """Returns a count for each task that has a fair trial."""
         raise NotImplementedError
 
@@ -100,7 +100,7 @@ class Figures:
 
     @cached_property
     def interval_these_tasks(self) -> Interval | None:
-        return interval(self.counts, "these-tasks") if self.fair else None
+        return rate_interval(self.counts, "these-tasks") if self.fair else None
 
     @cached_property
     def pass_at_k(self) -> dict[int, float]:
@@ -114,7 +114,7 @@ class Figures:
     def pass_rate_if_excluded_failed(self) -> float | None:
         tried = Counter(trial.result.task for trial in self.fair + self.excluded)
         passed = Counter(trial.result.task for trial in self.fair if trial.outcome == "passed")
-        counts = [Count(passed[task], trials) for task, trials in tried.items()]
+        counts = [PassCount(passed[task], trials) for task, trials in tried.items()]
         return mean_rate(counts) if counts else None
 
     @property
@@ -174,7 +174,7 @@ class Figures:
 
 
 @dataclass(frozen=True, eq=False)
-class Group(Figures):
+class Group(TrialFigures):
     """One subject's trials of one task."""
 
     task: str
@@ -186,8 +186,8 @@ class Group(Figures):
         return (self.suite, self.eval_type, self.task)
 
     @property
-    def counts(self) -> list[Count]:
-        return [Count(self.passed, self.trials)] if self.fair else []
+    def counts(self) -> list[PassCount]:
+        return [PassCount(self.passed, self.trials)] if self.fair else []
 
     @property
     def interval(self) -> Interval | None:
@@ -204,13 +204,13 @@ class Group(Figures):
 
 
 @dataclass(frozen=True, eq=False)
-class Total(Figures):
+class Total(TrialFigures):
     """One subject's groups in one suite and eval type. Its rates are means over tasks."""
 
     groups: tuple[Group, ...]
 
     @cached_property
-    def counts(self) -> list[Count]:
+    def counts(self) -> list[PassCount]:
         return [count for group in self.groups for count in group.counts]
 
     @property
@@ -220,7 +220,7 @@ class Total(Figures):
     @cached_property
     def interval(self) -> Interval | None:
         """Returns the interval of the rate for tasks like these."""
-        return interval(self.counts, "tasks-like-these") if self.fair else None
+        return rate_interval(self.counts, "tasks-like-these") if self.fair else None
 
     @property
     def verdicts(self) -> dict[Verdict, int]:
@@ -282,7 +282,7 @@ def named_trials(name: str, trials: Iterable[StoredTrial]) -> list[StoredTrial]:
     ]
 
 
-def trials_of(name: str, trials: Sequence[StoredTrial]) -> list[StoredTrial]:
+def require_named_trials(name: str, trials: Sequence[StoredTrial]) -> list[StoredTrial]:
     """Returns the same as `named_trials`, but raises BadInput if there are none."""
     own = named_trials(name, trials)
     if not own:
@@ -324,7 +324,7 @@ def measure(trials: Sequence[StoredTrial], value_of: Callable[[Trial], float | N
     return Measure(known, tuple(v for v in values if v is not None), len(trials) - len(known))
 
 
-def efforts(trials: Sequence[StoredTrial]) -> dict[str, Measure]:
+def effort_measures(trials: Sequence[StoredTrial]) -> dict[str, Measure]:
     """Measures the trials' time, tool calls, tokens and cost, by the keys of EFFORT_NAMES."""
     return {
         "duration_s": measure(trials, attrgetter("duration_s")),
@@ -384,3 +384,16 @@ def _spellings(subject: Subject, version: str | None) -> frozenset[str]:
         for model, at, variant in product(models, versions, variants)
         for ending in (at + variant, variant + at)
     )
+
+
+def why_under_rate(groups: Sequence[Group], least: float | None) -> str | None:
+    """Says why the mean pass rate of the groups fails `--fail-under`, if it does."""
+    if least is None:
+        return None
+    rates = [group.pass_rate for group in groups if group.pass_rate is not None]
+    if not rates:
+        return "No fair trial, so --fail-under is not met."
+    rate = sum(rates) / len(rates)
+    if round(rate, 9) < least:
+        return f"The pass rate, {percent(rate)}, is under {percent(least)} (--fail-under)."
+    return None

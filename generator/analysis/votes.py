@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, get_args
 from generator.analysis.statistics import Interval
 from generator.analysis.subjects import Subject, subject_names
 from generator.analysis.summaries import Group
-from generator.analysis.wording import percent, span
-from runner.records.opinions import By, Entry, Opinions, Place, place_of
+from generator.analysis.wording import percent, percent_span
+from runner.records.opinions import By, Entry, Opinions, TrialKey, trial_key
 from runner.records.text import counted
 
 # numpy and choix are imported late, since choix brings scipy, and most labs have no ballots.
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-CREDITS: dict[By, str] = {"person": "By people", "model": "Model-labelled"}
+VOTER_LABELS: dict[By, str] = {"person": "By people", "model": "Model-labelled"}
 HOW_TO_READ_RANKING = (
     "Preference is the Bradley-Terry chance of being chosen over another harness in this ranking. "
     "Every task weighs the same, a tie is half a win, and the interval is for tasks like these. "
@@ -38,8 +38,8 @@ class VotedSubject(NamedTuple):
 
 
 class VoteSide(NamedTuple):
-    place: Place
-    contestant: VotedSubject
+    place: TrialKey
+    voted: VotedSubject
 
 
 @dataclass(frozen=True)
@@ -78,26 +78,26 @@ class CountedVotes:
     """The choices that count: each voter's latest, between two trials that are still fair."""
 
     votes: Sequence[Vote]
-    left_out: Sequence[tuple[Place, Place]]
+    left_out: Sequence[tuple[TrialKey, TrialKey]]
     """The trials of each choice that no longer counts, since one is now excluded or stale."""
 
 
 class Strength(NamedTuple):
     log_strength: float
     preference: float
-    """The chance of being chosen over another of the contestants, picked at random."""
+    """The chance of being chosen over another of the subjects, picked at random."""
     interval: Interval
 
 
 @dataclass(frozen=True)
 class BlindRank:
-    """One contestant's strength, and the choices that it won, tied and lost."""
+    """One subject's strength, and the choices that it won, tied and lost."""
 
-    contestant: VotedSubject
+    voted: VotedSubject
     log_strength: float
     preference: float
     interval: Interval
-    tally: VoteCounts
+    counts: VoteCounts
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class BlindRanking:
     """Contestants ranked by blind choices."""
 
     votes: Sequence[Vote]
-    """They link all their contestants, and are all by people or all by models."""
+    """They link all their subjects, and are all by people or all by models."""
 
     @property
     def by(self) -> By:
@@ -122,27 +122,28 @@ class BlindRanking:
     @property
     def basis(self) -> str:
         choices, tasks = counted(len(self.votes), "choice"), counted(len(self.tasks), "task")
-        return f"{CREDITS[self.by]}: {choices} on {tasks}, from {counted(self.ballots, 'ballot')}."
+        ballots = counted(self.ballots, "ballot")
+        return f"{VOTER_LABELS[self.by]}: {choices} on {tasks}, from {ballots}."
 
     @cached_property
     def ranks(self) -> list[BlindRank]:
-        """Returns a rank for each contestant, the strongest first."""
+        """Returns a rank for each subject, the strongest first."""
         import numpy as np
 
         own: dict[VotedSubject, list[float]] = defaultdict(list)
         cells = defaultdict(list)
         for vote in self.votes:
             for (side, share), other in zip(vote.shares, (vote.right, vote.left), strict=True):
-                own[side.contestant].append(share)
-                cells[vote.task, side.contestant, other.contestant].append(share)
-        field = sorted(own, key=lambda contestant: contestant.name)
+                own[side.voted].append(share)
+                cells[vote.task, side.voted, other.voted].append(share)
+        field = sorted(own, key=lambda subject: subject.name)
         rows = {task: row for row, task in enumerate(self.tasks)}
         shares = np.zeros((len(rows), len(field), len(field)))
         for (task, one, rival), found in cells.items():
             shares[rows[task], field.index(one), field.index(rival)] = fmean(found)
         ranks = [
-            BlindRank(contestant, *strength, VoteCounts.of(own[contestant]))
-            for contestant, strength in zip(field, strengths(shares), strict=True)
+            BlindRank(subject, *strength, VoteCounts.of(own[subject]))
+            for subject, strength in zip(field, strengths(shares), strict=True)
         ]
         return sorted(ranks, key=lambda rank: -rank.log_strength)
 
@@ -150,13 +151,13 @@ class BlindRanking:
     def sentence(self) -> str:
         first, *others = self.ranks
         rival = max(others, key=lambda rank: rank.interval.high)
-        name = first.contestant.name
+        name = first.voted.name
         if rival.interval.high >= first.interval.low:
             return (
-                f"Inconclusive: the blind choices cannot tell {name} from {rival.contestant.name} "
+                f"Inconclusive: the blind choices cannot tell {name} from {rival.voted.name} "
                 f"({percent(first.preference)} against {percent(rival.preference)})."
             )
-        figures = f"{percent(first.preference)}, {span(first.interval)}"
+        figures = f"{percent(first.preference)}, {percent_span(first.interval)}"
         return f"In blind review the changes of {name} were preferred ({figures})."
 
 
@@ -164,11 +165,11 @@ def count_votes(opinions: Opinions, groups: Sequence[Group]) -> CountedVotes:
     """Counts the choices between the groups' trials. Others, such as private ones, aren't seen."""
     if not opinions.ballots:
         return CountedVotes([], [])
-    fair = {place_of(trial): group for group in groups for trial in group.fair}
-    seen = {*fair, *(place_of(t) for group in groups for t in group.excluded + group.stale)}
+    fair = {trial_key(trial): group for group in groups for trial in group.fair}
+    seen = {*fair, *(trial_key(t) for group in groups for t in group.excluded + group.stale)}
     names = subject_names(group.subject for group in groups)
 
-    def side(place: Place, entry: Entry) -> VoteSide:
+    def side(place: TrialKey, entry: Entry) -> VoteSide:
         subject = fair[place].subject
         name = f"{names[subject]}@{entry.version}" if entry.version else names[subject]
         return VoteSide(place, VotedSubject(name, subject))
@@ -193,24 +194,24 @@ def left_out_note(count: int) -> str:
 
 
 def blind_rankings(votes: Sequence[Vote]) -> list[BlindRanking]:
-    """Returns a ranking for each linked set of contestants, people's votes apart from models'."""
+    """Returns a ranking for each linked set of subjects, people's votes apart from models'."""
     found = []
     for by in get_args(By):
         cast = [vote for vote in votes if vote.by == by]
         fields: list[set[VotedSubject]] = []
-        for pair in ({vote.left.contestant, vote.right.contestant} for vote in cast):
+        for pair in ({vote.left.voted, vote.right.voted} for vote in cast):
             linked = pair.union(*(field for field in fields if field & pair))
             fields = [*(field for field in fields if not field & pair), linked]
         for field in sorted(fields, key=lambda field: min(c.name for c in field)):
-            found.append(BlindRanking([vote for vote in cast if vote.left.contestant in field]))
+            found.append(BlindRanking([vote for vote in cast if vote.left.voted in field]))
     return found
 
 
 def strengths(shares: _Array, draws: int = _DRAWS) -> list[Strength]:
-    """Fits each contestant's strength. The manual's page on second opinions gives the method.
+    """Fits each subject's strength. The manual's page on second opinions gives the method.
 
     `shares[t, i, j]` is i's share of the choices between i and j on task t, or 0 with none.
-    Every contestant must be linked to every other, if only through third ones.
+    Every subject must be linked to every other, if only through third ones.
     """
     import numpy as np
 

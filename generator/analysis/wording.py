@@ -1,15 +1,17 @@
 """How figures are written, the same in the terminal, in errors and on pages."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from generator.analysis.statistics import Interval, Scope
+if TYPE_CHECKING:  # `evallab --help` loads this module, and must stay quick.
+    from generator.analysis.statistics import Interval, Scope
 
-TESTS_TASKS = "These trials test the tasks, and are no finding about a product."
+TESTS_TASKS_NOTE = "These trials test the tasks, and are no finding about a product."
 CHECKED_NOTE = (
     "Only the statements marked as checked are tested against the trials at every build. "
     "All other text is the author's own."
 )
-SCOPE_WORDS: dict[Scope, str] = {
+SCOPE_WORDS: dict["Scope", str] = {
     "these-tasks": "these tasks",
     "tasks-like-these": "tasks like these",
 }
@@ -24,7 +26,7 @@ def percent(rate: float | None) -> str:
     return ">99%" if 0.995 <= rate < 1 else f"{rate:.0%}"
 
 
-def span(interval: Interval | None) -> str:
+def percent_span(interval: "Interval | None") -> str:
     """Writes the interval of a rate, such as "57–100%"."""
     return f"{interval.low * 100:.0f}–{interval.high:.0%}" if interval else "–"
 
@@ -35,7 +37,7 @@ def points(difference: float) -> str:
     return f"{rounded:+}".replace("-", "−") if rounded else "0"
 
 
-def points_span(interval: Interval) -> str:
+def points_span(interval: "Interval") -> str:
     """Writes the interval of a difference, such as "−3 to +12"."""
     return f"{points(interval.low)} to {points(interval.high)}"
 

@@ -7,23 +7,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from mkdocs.utils.meta import get_data
-from pydantic import ValidationError
 
 from generator.analysis.claims import (
     CheckedClaim,
-    Fence,
-    checked,
+    ClaimFence,
+    checked_claim,
     find_fences,
     misplaced_fences,
     objections,
     support_for,
 )
-from generator.analysis.pins import ClaimEvidence, selections
+from generator.analysis.pins import ClaimEvidence, claim_selections
 from generator.gates.findings import Findings, GateInput, markdown_paths, read_markdown
 from runner.records.bundles import Catalog
-from runner.records.claim import SUFFIX, Claim, Freeze, Pin, Selection, digest_of
+from runner.records.claim import FREEZE_SUFFIX, Claim, Freeze, Pin, Selection, digest_of_pins
 from runner.records.errors import BadInput, Problem
 from runner.records.lab import Lab
+from runner.records.store import read_record
 from runner.records.stored import StoredTrial
 from runner.records.yaml_file import parse_yaml, validate
 
@@ -77,8 +77,8 @@ def check_reports(lab: Lab, catalog: Catalog, trials: Sequence[StoredTrial]) -> 
 def supported_claims(context: GateInput) -> Findings:
     """Requires that the trials support every claim, and warns of a freeze with no report."""
     findings = Findings(list(context.report_problems))
-    for path in sorted(context.lab.site_src.rglob(f"*{SUFFIX}")):
-        if not path.with_name(path.name.removesuffix(SUFFIX) + ".md").exists():
+    for path in sorted(context.lab.site_src.rglob(f"*{FREEZE_SUFFIX}")):
+        if not path.with_name(path.name.removesuffix(FREEZE_SUFFIX) + ".md").exists():
             fix = "Rename it to match its report, or remove it."
             file = context.lab.relative(path)
             findings.warnings.append(Problem(file, "has no report beside it.", fix=fix))
@@ -90,20 +90,22 @@ def check_report(lab: Lab, path: Path, evidence: ClaimEvidence, pins: Pins, froz
     file, text, now = lab.relative(path), read_markdown(lab, path), datetime.now(UTC)
     used: dict[Selection, Pin] = {}
 
-    def check(fence: Fence) -> CheckedClaim:
+    def check(fence: ClaimFence) -> CheckedClaim:
         unjudged = CheckedClaim(fence.first_line, fence.last_line)
         try:
             document = parse_yaml(fence.content.encode(), file, fence.first_line + 1)
             document.lines[()] = fence.first_line
             claim = validate(Claim, document)
             unjudged = replace(unjudged, says=claim.says, scope=claim.scope)
-            support = support_for(claim, [pin_for(each) for each in selections(claim)], evidence)
+            support = support_for(
+                claim, [pin_for(each) for each in claim_selections(claim)], evidence
+            )
         except BadInput as error:
             cause = str(error).replace("freeze REPORT", f"freeze {file}")
             general = Problem(file, "unsupported claim.", fence.first_line, cause)
             return replace(unjudged, problems=error.problems or [general])
         found = [document.problem((key,), why, fix) for key, why, fix in objections(support)]
-        return checked(fence, support, found)
+        return checked_claim(fence, support, found)
 
     def pin_for(selection: Selection) -> Pin:
         if selection in used:
@@ -129,7 +131,7 @@ def check_report(lab: Lab, path: Path, evidence: ClaimEvidence, pins: Pins, froz
 
 
 def pins_path(report: Path) -> Path:
-    return report.with_name(report.stem + SUFFIX)
+    return report.with_name(report.stem + FREEZE_SUFFIX)
 
 
 def read_pins(lab: Lab, report: Path) -> Pins | None:
@@ -139,14 +141,8 @@ def read_pins(lab: Lab, report: Path) -> Pins | None:
         return None
     file = lab.relative(path)
     fix = f"Restore it with `git restore`, or run: evallab report freeze {lab.relative(report)}"
-    try:
-        freeze = Freeze.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
-    except ValidationError as error:
-        message = "is not a valid record of a freeze."
-        if any(details["loc"] == ("format",) for details in error.errors()):
-            message, fix = "has a format that this release cannot read.", "Upgrade evallab."
-        raise BadInput(problems=[Problem(file, message, fix=fix)]) from error
-    if freeze.digest != digest_of(freeze.pins):
+    freeze = read_record(Freeze, path, file, fix, what="a valid record of a freeze", max_mib=256)
+    if freeze.digest != digest_of_pins(freeze.pins):
         message = "was edited after the freeze, and so may leave trials out."
         raise BadInput(problems=[Problem(file, message, fix=fix)])
     return {pin.selection: pin for pin in freeze.pins}

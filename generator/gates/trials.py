@@ -14,7 +14,7 @@ from generator.gates.findings import Findings, GateInput, settings_or_defaults
 from runner import records
 from runner.records.errors import Problem
 from runner.records.lab import SETTINGS_FILE, Lab
-from runner.records.opinions import key_path, load_opinions, place_of
+from runner.records.opinions import key_path, load_opinions, trial_key
 from runner.records.outcomes import Grading, outcome_of
 from runner.records.paths import files_under
 from runner.records.redaction import find_secrets
@@ -86,7 +86,7 @@ def sound_opinions(context: GateInput) -> Findings:
     lab = context.lab
     opinions = load_opinions(lab, context.trials)
     findings = Findings(opinions.problems)
-    diffs = {place_of(trial): trial.result.files.get(DIFF) for trial in context.trials}
+    diffs = {trial_key(trial): trial.result.files.get(DIFF) for trial in context.trials}
     for round_id, key in opinions.keys.items():
         file = lab.relative(key_path(lab, round_id))
         shown = {(p.task, e.trial): e.diff for p in key.pairs for e in (p.left, p.right)}
@@ -109,7 +109,7 @@ def doubtful_trials(context: GateInput) -> Findings:
         standing = trial.standing(bundle_of(trial, context.catalog))
         if standing == "stale" and trial.result.task not in context.catalog.bundles:
             orphans[trial.result.task] += 1
-        elif standing == "fair" and (trial.reviews or trial.result.flags):
+        elif standing == "fair" and (trial.reviews or trial.flags):
             for why, fix in _doubts(trial):
                 findings.warnings.append(Problem(_place(trial), why, fix=fix))
     if not context.catalog.problems:  # While a bundle is invalid, its trials only seem to lack it.
@@ -249,7 +249,7 @@ def _doubts(trial: StoredTrial) -> Iterator[tuple[str, str]]:
     review, passed = trial.review, trial.outcome == "passed"
     if review is None:
         if passed:
-            flag = trial.result.flags[0].kind
+            flag = trial.flags[0].kind
             yield f"is a flagged pass ({flag}) with no review.", f"Run: evallab review {trial.id}"
         return
     labels = {review.label, *review.secondary}

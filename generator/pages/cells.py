@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from generator.analysis.comparisons import Comparison, Leaderboard, LeaderboardEntry, RankedEntries
-from generator.analysis.judges import Agreement, Status
+from generator.analysis.judges import Agreement, CalibrationStatus
 from generator.analysis.sequences import SequenceGroup, Share
 from generator.analysis.statistics import Verdict
 from generator.analysis.subjects import Subject
-from generator.analysis.summaries import Figures, Group, Total
-from generator.analysis.wording import TESTS_TASKS, listed, percent, span
+from generator.analysis.summaries import Group, Total, TrialFigures
+from generator.analysis.wording import TESTS_TASKS_NOTE, listed, percent, percent_span
 from generator.pages import addresses
 from generator.pages.evidence import SiteEvidence, group_address
 from generator.render import blocks as b
@@ -32,7 +32,7 @@ VERDICT_TONES: dict[Verdict, b.Tone] = {
     "unclear": "plain",
 }
 OUTCOME_TONES: dict[Outcome, b.Tone] = {"passed": "good", "failed": "bad", "error": "mixed"}
-_AGREEMENT_TONES: dict[Status, b.Tone] = {
+_AGREEMENT_TONES: dict[CalibrationStatus, b.Tone] = {
     "uncalibrated": "mixed",
     "agrees with ballots": "good",
     "agreement not shown": "mixed",
@@ -92,7 +92,7 @@ def imported_notice(origins: Iterable[str]) -> b.Notice:
 
 
 def tests_tasks_notice(harnesses: Iterable[str]) -> b.Notice:
-    return b.Notice(f"About {', '.join(harnesses)}:", TESTS_TASKS, "mixed")
+    return b.Notice(f"About {', '.join(harnesses)}:", TESTS_TASKS_NOTE, "mixed")
 
 
 def preview_notice(state: str) -> b.Notice:
@@ -168,11 +168,11 @@ def rate_cell(evidence: SiteEvidence, total: Total, *facets: str) -> Inline:
 def interval_cell(total: Total) -> Inline:
     if not total.fair:
         return "–"
-    here = Aside(f"{span(total.interval_these_tasks)} these tasks")
-    return [f"{span(total.interval)} tasks like these", here]
+    here = Aside(f"{percent_span(total.interval_these_tasks)} these tasks")
+    return [f"{percent_span(total.interval)} tasks like these", here]
 
 
-def left_out_cell(figures: Figures, address: str) -> Inline:
+def left_out_cell(figures: TrialFigures, address: str) -> Inline:
     """Returns the counts of excluded and stale trials, as links that narrow `address` to them."""
     parts: list[Inline] = []
     if figures.excluded:
@@ -188,7 +188,7 @@ def left_out_cell(figures: Figures, address: str) -> Inline:
     return Figure(cell, len(figures.excluded) + len(figures.stale))
 
 
-def accepted_cell(figures: Figures, address: str) -> Inline:
+def accepted_cell(figures: TrialFigures, address: str) -> Inline:
     """Returns how many passes a review accepted, as a link that narrows `address` to them."""
     if not figures.reviewed:
         return Figure("–", None)
@@ -260,7 +260,7 @@ def rank_text(entry: LeaderboardEntry) -> str:
     return "–".join(dict.fromkeys([str(entry.best_rank), str(entry.worst_rank)]))
 
 
-def reviewed_text(figures: Figures) -> str:
+def reviewed_text(figures: TrialFigures) -> str:
     """Returns the words that follow a count of accepted passes, such as "of 3 reviewed"."""
     by_model = sum(trial.review.by == "model" for trial in figures.fair if trial.review)
     if by_model == figures.reviewed:

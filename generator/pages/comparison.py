@@ -2,18 +2,25 @@
 
 from collections.abc import Iterator
 
-from generator.analysis.capabilities import conditions
-from generator.analysis.comparisons import Comparison, Pair
-from generator.analysis.judges import ADVICE, mean_scores, scores_of
+from generator.analysis.capabilities import trial_conditions
+from generator.analysis.comparisons import Comparison, GroupPair
+from generator.analysis.judges import JUDGE_NOTE, mean_scores, scores_of
 from generator.analysis.statistics import SCOPES
 from generator.analysis.summaries import Total
 from generator.analysis.votes import HOW_TO_READ_RANKING, BlindRanking, VoteCounts, left_out_note
-from generator.analysis.wording import SCOPE_WORDS, p_value, percent, points, points_span, span
+from generator.analysis.wording import (
+    SCOPE_WORDS,
+    p_value,
+    percent,
+    percent_span,
+    points,
+    points_span,
+)
 from generator.pages import addresses, cells, tables
 from generator.pages.evidence import SiteEvidence
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Figure, Inline, Link, Strong
-from runner.records.opinions import CRITERIA, Place, place_of
+from runner.records.opinions import CRITERIA, TrialKey, trial_key
 from runner.records.text import counted
 
 _SCOPE_QUESTIONS = {
@@ -82,12 +89,12 @@ def _difference(comparison: Comparison) -> Iterator[b.Block]:
 def _tasks(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.Block]:
     columns = ["Task", comparison.a_name, comparison.b_name, "Difference in points"]
 
-    def table(caption: str, pairs: list[Pair]) -> b.Table:
+    def table(caption: str, pairs: list[GroupPair]) -> b.Table:
         rows = [
             [
                 cells.task_link(pair.a, titled=True),
                 *(
-                    [cells.score_cell(evidence, g), Aside(span(g.interval))]
+                    [cells.score_cell(evidence, g), Aside(percent_span(g.interval))]
                     for g in (pair.a, pair.b)
                 ),
                 Figure(points(pair.difference), pair.difference),
@@ -105,7 +112,7 @@ def _tasks(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.Block]:
 
 
 def _blind_review(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.Block]:
-    ours, theirs = (set(map(place_of, side.fair)) for side in (comparison.a, comparison.b))
+    ours, theirs = (set(map(trial_key, side.fair)) for side in (comparison.a, comparison.b))
     rankings = evidence.opinions.rankings
     found = [r for r in rankings if _has_votes_on(r, ours) and _has_votes_on(r, theirs)]
     if not found:
@@ -117,29 +124,31 @@ def _blind_review(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.
         if len(ranking.ranks) > 2:
             yield b.Paragraph(_head_to_head(ranking, comparison, ours, theirs))
     sides = (comparison.a, comparison.b)
-    own = ours | theirs | {place_of(t) for side in sides for t in side.excluded + side.stale}
-    if left_out := sum(not own.isdisjoint(places) for places in evidence.opinions.poll.left_out):
+    own = ours | theirs | {trial_key(t) for side in sides for t in side.excluded + side.stale}
+    if left_out := sum(
+        not own.isdisjoint(places) for places in evidence.opinions.counted_votes.left_out
+    ):
         yield b.Paragraph(left_out_note(left_out))
     yield b.Paragraph(HOW_TO_READ_RANKING, "small")
 
 
-def _has_votes_on(ranking: BlindRanking, places: set[Place]) -> bool:
+def _has_votes_on(ranking: BlindRanking, places: set[TrialKey]) -> bool:
     return any(vote.left.place in places or vote.right.place in places for vote in ranking.votes)
 
 
 def _ranking_plot(evidence: SiteEvidence, ranking: BlindRanking) -> b.Block:
     rows = []
     for rank in ranking.ranks:
-        name, subject = rank.contestant
+        name, subject = rank.voted
         label, preference = cells.subject_link(evidence, subject, name), percent(rank.preference)
-        figures: list[Inline] = [Strong(preference), span(rank.interval), str(rank.tally)]
+        figures: list[Inline] = [Strong(preference), percent_span(rank.interval), str(rank.counts)]
         rows.append(b.IntervalRow(label, rank.preference, rank.interval, None, figures))
     columns = ["Harness", "Preference", "95% interval", "Choices"]
     return b.IntervalPlot("Blind ranking", columns, rows)
 
 
 def _head_to_head(
-    ranking: BlindRanking, comparison: Comparison, ours: set[Place], theirs: set[Place]
+    ranking: BlindRanking, comparison: Comparison, ours: set[TrialKey], theirs: set[TrialKey]
 ) -> str:
     shares = [
         share
@@ -156,7 +165,7 @@ def _judges(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.Block]
     if panels := list(_judge_panels(evidence, comparison)):
         yield b.Heading("Judge", "judge")
         yield from panels
-        yield b.Paragraph(f"Means, from 1 (worst) to 5, over tasks. {ADVICE}", "small")
+        yield b.Paragraph(f"Means, from 1 (worst) to 5, over tasks. {JUDGE_NOTE}", "small")
 
 
 def _judge_panels(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.Panel]:
@@ -182,5 +191,7 @@ def _judge_panels(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.
 
 def _conditions(comparison: Comparison) -> Iterator[b.Block]:
     yield b.Heading("Conditions", "conditions")
-    panels = [b.Panel(name, [b.Facts(conditions(side.fair))]) for name, side in _sides(comparison)]
+    panels = [
+        b.Panel(name, [b.Facts(trial_conditions(side.fair))]) for name, side in _sides(comparison)
+    ]
     yield b.Panels(panels, "columns")

@@ -12,12 +12,19 @@ from generator.analysis.asking import asking_rows
 from generator.analysis.comparisons import Leaderboard, leaderboards
 from generator.analysis.sequences import METRICS, gains_of
 from generator.analysis.subjects import Subject
-from generator.analysis.summaries import EFFORT_NAMES, Group, Total, cost_note, effort_text, efforts
-from generator.analysis.wording import listed, percent, span
+from generator.analysis.summaries import (
+    EFFORT_NAMES,
+    Group,
+    Total,
+    cost_note,
+    effort_measures,
+    effort_text,
+)
+from generator.analysis.wording import listed, percent, percent_span
 from generator.pages import addresses, cells
 from generator.pages.evidence import SiteEvidence, totals_in
-from generator.pages.home import extent
-from generator.pages.method import FAIR, FILES, RATES, VERDICT_RULES, limits
+from generator.pages.home import evaluated_sentence
+from generator.pages.method import DOWNLOADS, FAIR, RATES, VERDICT_RULES, limits
 from generator.pages.reports import report_title
 from generator.render import blocks as b
 from generator.render.blocks import Inline, Link
@@ -55,7 +62,7 @@ _FOLDER_TITLES = {
 _FIRST_PAGES = (addresses.HOME, addresses.METHOD, addresses.DATA)
 
 
-class Listing(NamedTuple):
+class ListedPage(NamedTuple):
     """A page as `llms.txt`, the search index and the sitemap list it."""
 
     address: str
@@ -73,7 +80,7 @@ class _DigestSection(NamedTuple):
     """Where all of it can be read."""
 
 
-def digest(evidence: SiteEvidence, site_name: str) -> str:
+def digest_text(evidence: SiteEvidence, site_name: str) -> str:
     """Returns the evidence as one Markdown file, which ends by saying what it leaves out."""
     opening = _opening(evidence, site_name)
     sections = [
@@ -102,9 +109,9 @@ def digest(evidence: SiteEvidence, site_name: str) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def llms_text(site_name: str, about: str, listings: Iterable[Listing]) -> str:
+def llms_text(site_name: str, about: str, listings: Iterable[ListedPage]) -> str:
     """Returns `llms.txt`, in the form that llmstxt.org describes."""
-    files = [Listing(a, a, text) for a, text in FILES.items() if a != addresses.LLMS]
+    files = [ListedPage(a, a, text) for a, text in DOWNLOADS.items() if a != addresses.LLMS]
     sections: dict[str, list[Inline]] = defaultdict(list)
     for listing in [*files, *listings]:
         link = Link(listing.title, listing.address)
@@ -126,7 +133,7 @@ def _opening(evidence: SiteEvidence, site_name: str) -> str:
     terms = " ".join(f"{name}: {text}" for name, text in [FAIR, *RATES])
     return _markdown(
         b.Heading(f"Evidence digest: {site_name[:200]}", level=1),
-        b.Paragraph(shorten(extent(evidence), 1_000)),
+        b.Paragraph(shorten(evaluated_sentence(evidence), 1_000)),
         b.Heading("How to answer from this"),
         b.Bullets(_HOW_TO_ANSWER),
         b.Paragraph(terms),
@@ -173,7 +180,7 @@ def _results(evidence: SiteEvidence) -> Iterator[str]:
             facts.append(f"pass@{k} {once}, pass^{k} {always}")
         if total.reviewed:
             facts.append(f"{total.accepted:,} accepted on review, {cells.reviewed_text(total)}")
-        for name, measure in efforts(total.fair).items():
+        for name, measure in effort_measures(total.fair).items():
             if name in ("duration_s", "cost_usd") and measure.values:
                 mean = effort_text(name, measure.per_trial)
                 facts.append(f"{EFFORT_NAMES[name].lower()} {mean} a trial")
@@ -225,7 +232,7 @@ def _turns(evidence: SiteEvidence) -> Iterator[str]:
     for group in evidence.sequences:
         name = marked(cells.sequence_group_name(group), group.subject)
         size = ", ".join(filter(None, [counted(len(group.fair), "sequence"), group.left_out]))
-        figures = "; ".join(f"{m.name} {m.text(m.of(group.tally))}" for m in METRICS)
+        figures = "; ".join(f"{m.name} {m.text(m.of(group.counts))}" for m in METRICS)
         yield f"{name}, on {group.suite} ({size}; no part of any pass rate): {figures}."
     for asked in asking_rows(evidence.groups):
         name = marked(evidence.names[asked.group.subject], asked.group.subject)
@@ -289,8 +296,9 @@ def _rate_text(total: Total) -> str:
     if total.fair:
         rate = (
             f"{percent(total.pass_rate)} ({total.passed:,} of {counted(total.trials, 'trial')}, "
-            f"{counted(total.tasks, 'task')}), {span(total.interval)} for tasks like these, "
-            f"{span(total.interval_these_tasks)} for these tasks"
+            f"{counted(total.tasks, 'task')}), "
+            f"{percent_span(total.interval)} for tasks like these, "
+            f"{percent_span(total.interval_these_tasks)} for these tasks"
         )
     return "; ".join([rate, *total.left_out, *total.mixes])
 

@@ -15,7 +15,7 @@ from generator.analysis.capabilities import (
 )
 from generator.analysis.statistics import VERDICTS, Verdict
 from generator.analysis.summaries import Group, Measure, Total, total_of
-from generator.analysis.wording import TESTS_TASKS
+from generator.analysis.wording import TESTS_TASKS_NOTE
 from generator.pages import addresses, cells, tables
 from generator.pages.evidence import SiteEvidence, trials_of
 from generator.render import blocks as b
@@ -65,7 +65,7 @@ def harness_page(evidence: SiteEvidence, capability: Capability) -> b.Page:
     if subject.imported:
         summary += " Imported, not verified here."
     if subject.tests_tasks:
-        summary += f" {TESTS_TASKS}"
+        summary += f" {TESTS_TASKS_NOTE}"
     steps = cells.trail(Link("Harnesses", addresses.HARNESSES), name)
     return b.Page(evidence.harness_address(subject), name, blocks, steps, summary)
 

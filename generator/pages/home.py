@@ -21,7 +21,7 @@ _MOST_UNRANKED = 5
 
 def home_page(evidence: SiteEvidence) -> b.Page:
     """Returns the overview. A lab that has measured no product yet is told what to do next."""
-    summary = extent(evidence)
+    summary = evaluated_sentence(evidence)
     blocks = [
         b.Paragraph([Strong(summary), " ", Link("How to read this site", addresses.METHOD)]),
         *_reports(evidence),
@@ -36,7 +36,7 @@ def home_page(evidence: SiteEvidence) -> b.Page:
     return b.Page(addresses.HOME, "Overview", blocks, summary=summary)
 
 
-def extent(evidence: SiteEvidence) -> str:
+def evaluated_sentence(evidence: SiteEvidence) -> str:
     """Returns a sentence on what was evaluated: how many trials, of whom, on what and when."""
     groups = [group for group in evidence.groups if not group.subject.tests_tasks]
     if not groups:

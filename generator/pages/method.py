@@ -52,7 +52,7 @@ _WITHHELD_NAMES = {
     "diffs": "diffs",
     "transcripts": "transcripts",
 }
-FILES = {
+DOWNLOADS = {
     addresses.DIGEST: "Conditions, verdicts, intervals, claims and limits, in about 20,000 tokens "
     "at most. Give an assistant this first.",
     addresses.LLMS: "An index of the pages' Markdown twins.",
@@ -107,7 +107,7 @@ def method_page(evidence: SiteEvidence) -> b.Page:
 def data_page(evidence: SiteEvidence) -> b.Page:
     """Returns the page that offers the digest, `llms.txt` and the summaries."""
     files: list[Inline] = [
-        [Link(address, address), Aside(about)] for address, about in FILES.items()
+        [Link(address, address), Aside(about)] for address, about in DOWNLOADS.items()
     ]
     twins = "Every page also has a Markdown twin, linked at its foot."
     blocks: list[b.Block] = [
@@ -135,7 +135,7 @@ def problems_page(findings: Findings) -> b.Page:
     return b.Page(addresses.PROBLEMS, "Problems", blocks)
 
 
-def banner(findings: Findings, evidence: SiteEvidence) -> list[b.Block]:
+def preview_banner(findings: Findings, evidence: SiteEvidence) -> list[b.Block]:
     """Returns the notices for the top of every page of a preview. A build has none."""
     notices: list[b.Block] = []
     if findings.problems:
@@ -157,12 +157,12 @@ def limits(evidence: SiteEvidence) -> list[str]:
     if public := sum(b.task.public_fix or bool(b.task.fixed_in) for b in evidence.bundles.values()):
         share = f"{public:,} of the {len(evidence.bundles):,} tasks here"
         found.append(f"The fix is public for {share}, so it may be in a model's training data.")
-    fair = [trial.result for group in evidence.groups for trial in group.fair]
-    if exposed := sum(result.sandbox == "none" for result in fair):
+    fair = [trial for group in evidence.groups for trial in group.fair]
+    if exposed := sum(trial.result.sandbox == "none" for trial in fair):
         found.append(f"Fair trials that were not sandboxed: {exposed:,} of {len(fair):,}.")
-    if flagged := sum(bool(result.flags) for result in fair):
+    if flagged := sum(bool(trial.flags) for trial in fair):
         found.append(f"Fair trials that are flagged for review: {flagged:,} of {len(fair):,}.")
-    if imported := sum(result.origin != LOCAL for result in fair):
+    if imported := sum(trial.result.origin != LOCAL for trial in fair):
         found.append(f"Fair trials imported, not verified here: {imported:,} of {len(fair):,}.")
     if withheld := [_WITHHELD_NAMES[name] for name in evidence.settings.withhold]:
         found.append(f"This lab does not publish its {', '.join(withheld)}.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from generator.analysis.claims import CheckedClaim
 from generator.analysis.summaries import Total
-from generator.analysis.wording import CHECKED_NOTE, span
+from generator.analysis.wording import CHECKED_NOTE, percent_span
 from generator.gates.reports import Report
 from generator.pages import addresses, cells, tables
 from generator.pages.evidence import SiteEvidence
@@ -95,7 +95,7 @@ def _claim_trials(name: str, total: Total) -> Iterator[b.Block]:
         links = (
             cells.trial_links(t, _MOST_LINKS) if t else "" for t in (passed, failed, group.excluded)
         )
-        rows.append([cells.task_link(group), [bar, f" {span(group.interval)}"], *links])
+        rows.append([cells.task_link(group), [bar, f" {percent_span(group.interval)}"], *links])
     columns = ["Task", name, "Passed", "Failed", "Excluded"]
     yield tables.without_empty_columns(b.Table(f"Trials of {name}", columns, rows))
     if (more := len(total.groups) - _MOST_TASKS) > 0:

@@ -10,10 +10,10 @@ from generator.analysis.sequences import (
     SequenceGroup,
     Share,
     gains_of,
-    pooled,
+    pooled_share,
 )
 from generator.analysis.statistics import wilson
-from generator.analysis.wording import percent, span
+from generator.analysis.wording import percent, percent_span
 from generator.cards import CONVENTION_COLUMNS, about_sequence, convention_rows
 from generator.pages import addresses, cells, tables
 from generator.pages.evidence import SiteEvidence
@@ -104,7 +104,7 @@ def _curves(groups: Sequence[SequenceGroup]) -> Iterator[b.Block]:
     if not groups:
         return
     shown = groups[: tables.MOST_SERIES]
-    positions = list(shown[0].tally.first_pass)
+    positions = list(shown[0].counts.first_pass)
     curves: dict[str, Callable[[SequenceCounts], Mapping[int, Share]]] = {
         "Approved in the first round": lambda counts: counts.first_pass,
         "Conventions kept in the first round": _conventions_kept,
@@ -114,12 +114,12 @@ def _curves(groups: Sequence[SequenceGroup]) -> Iterator[b.Block]:
     for title, curve in curves.items():
         series = []
         for key, group in enumerate(shown):
-            shares, name = curve(group.tally), cells.sequence_group_name(group)
+            shares, name = curve(group.counts), cells.sequence_group_name(group)
             points = [b.Point(at, s.rate or 0, _share_text(s)) for at, s in sorted(shares.items())]
             if points:
                 series.append(b.Series(name, key, points))
                 # Several conventions of one step are not independent, so they get no interval.
-                with_interval = shares is group.tally.first_pass
+                with_interval = shares is group.counts.first_pass
                 figures = [_curve_cell(shares.get(at), with_interval) for at in positions]
                 rows.append([[name, Aside(title)], *figures])
         if series:
@@ -137,7 +137,7 @@ def _curves(groups: Sequence[SequenceGroup]) -> Iterator[b.Block]:
 
 def _conventions_kept(counts: SequenceCounts) -> dict[int, Share]:
     shares = {
-        at: pooled(habit.kept[at] for habit in counts.habits.values() if at in habit.kept)
+        at: pooled_share(habit.kept[at] for habit in counts.habits.values() if at in habit.kept)
         for at in counts.first_pass
     }
     return {at: share for at, share in shares.items() if share.of}
@@ -150,7 +150,7 @@ def _share_text(share: Share) -> str:
 def _curve_cell(share: Share | None, with_interval: bool) -> Inline:
     if share is None or share.rate is None:
         return "–"
-    interval = Aside(span(wilson(share.rate, share.of))) if with_interval else ""
+    interval = Aside(percent_span(wilson(share.rate, share.of))) if with_interval else ""
     return [f"{share.count:,}/{share.of:,}", interval]
 
 
@@ -173,7 +173,7 @@ def _gains(gains: Sequence[Gain]) -> Iterator[b.Block]:
         for metric, found in gain.differences.items():
             text = metric.difference_text
             interval = Aside(" to ".join(map(text, found.interval))) if found.interval else ""
-            badge = Aside(Badge(found.verdict, _GAIN_TONES[found.verdict]))
+            badge = Aside(Badge(found.effect, _GAIN_TONES[found.effect]))
             figures.append("–" if found.gain is None else [text(found.gain), interval, badge])
         rows.append([gain.on.name, *figures])
     columns = [metric.title for metric in METRICS]
@@ -190,7 +190,7 @@ def _gains(gains: Sequence[Gain]) -> Iterator[b.Block]:
 def _conventions(groups: Sequence[SequenceGroup]) -> Iterator[b.Block]:
     rows: list[list[Inline]] = []
     for group in groups:
-        for name, habit in group.tally.habits.items():
+        for name, habit in group.counts.habits.items():
             figures = [cells.share_cell(habit.repeated), f"{habit.forgotten.count:,}"]
             figures += [cells.share_cell(habit.retained), cells.share_cell(habit.followed)]
             rows.append([cells.sequence_group_cell(group), Code(name), *figures])
@@ -205,10 +205,10 @@ def _team(groups: Sequence[SequenceGroup]) -> Iterator[b.Block]:
     rows = [
         [
             cells.sequence_group_cell(group),
-            *map(cells.share_cell, (group.tally.updated, group.tally.resolved)),
+            *map(cells.share_cell, (group.counts.updated, group.counts.resolved)),
         ]
         for group in groups
-        if group.tally.updated.of
+        if group.counts.updated.of
     ]
     columns = ["Up to date after new commits", "Conflicts resolved"]
     if rows:

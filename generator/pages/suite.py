@@ -7,13 +7,13 @@ from generator.analysis.ladder import (
     LADDER_METHOD,
     MARK_ADVICE,
     MARK_WORDS,
-    Mark,
+    DifficultyMark,
     TaskDifficulty,
     ladder,
 )
 from generator.analysis.sequences import gains_of
 from generator.analysis.summaries import Group
-from generator.analysis.wording import listed, percent, span
+from generator.analysis.wording import listed, percent, percent_span
 from generator.pages import addresses, cells, tables
 from generator.pages.evidence import ShownSuite, SiteEvidence, group_address, totals_in
 from generator.render import blocks as b
@@ -22,7 +22,7 @@ from runner.records.text import counted
 
 _MOST_COLUMNS_BESIDE_TITLES = 3
 _MOST_UNFOLDED_TASKS = 30
-_MARK_TONES: dict[Mark, b.Tone] = {
+_MARK_TONES: dict[DifficultyMark, b.Tone] = {
     "everyone_passes": "plain",
     "no_one_passes": "info",
     "stronger_fail_more": "mixed",
@@ -186,11 +186,11 @@ def _difficulty_row(task: TaskDifficulty) -> b.IntervalRow:
     ]
     figures: list[Inline] = [
         [Strong(percent(task.pass_rate)), basis],
-        [span(task.interval), Aside(f"for {task.tried_by}")],
+        [percent_span(task.interval), Aside(f"for {task.tried_by}")],
         task.left_out or "none",
     ]
     return b.IntervalRow(label, task.pass_rate, task.interval, None, figures)
 
 
-def _mark_badge(mark: Mark) -> Badge:
+def _mark_badge(mark: DifficultyMark) -> Badge:
     return Badge(MARK_WORDS[mark], _MARK_TONES[mark])

@@ -14,10 +14,10 @@ from generator.analysis.summaries import (
     Total,
     all_tokens,
     cost_note,
+    effort_measures,
     effort_text,
-    efforts,
 )
-from generator.analysis.wording import percent, span
+from generator.analysis.wording import percent, percent_span
 from generator.pages import addresses, cells
 from generator.pages.evidence import SiteEvidence, shown_cause
 from generator.render import blocks as b
@@ -103,7 +103,9 @@ def groups_table(
                 label(group),
                 cells.score_cell(evidence, group),
                 cells.accepted_cell(group, trials),
-                Figure(span(group.interval), group.interval.low if group.interval else None),
+                Figure(
+                    percent_span(group.interval), group.interval.low if group.interval else None
+                ),
                 cells.verdict_cell(group),
                 _pass_at_k_cell(group, min(k, 3)) if k > 1 else "",
                 cells.left_out_cell(group, trials),
@@ -147,7 +149,7 @@ def _outcome_cell(evidence: SiteEvidence, trial: StoredTrial, standing: str) -> 
     result = trial.result
     states = {
         standing: standing in ("excluded", "stale"),
-        "flagged": result.flags,
+        "flagged": trial.flags,
         "regraded": trial.regrades,
         "not sandboxed": result.sandbox == "none",
     }
@@ -205,7 +207,7 @@ def sequence_table(groups: Sequence[SequenceGroup]) -> b.Table:
     for group in groups:
         size: Inline = [f"{len(group.fair):,}", Aside(group.left_out) if group.left_out else ""]
         figures = [
-            cells.share_cell(m.share(group.tally)) if m.share else m.text(m.of(group.tally))
+            cells.share_cell(m.share(group.counts)) if m.share else m.text(m.of(group.counts))
             for m in METRICS
         ]
         rows.append([cells.sequence_group_cell(group), size, *figures])
@@ -314,7 +316,7 @@ def effort_blocks(
     evidence: SiteEvidence, totals: Sequence[Total], label: Callable[[Total], Inline], column: str
 ) -> Iterator[b.Block]:
     """Yields the time, tool calls, tokens and cost of each total, charted if there are several."""
-    measured = {total: efforts(total.fair) for total in totals if total.fair}
+    measured = {total: effort_measures(total.fair) for total in totals if total.fair}
     if not any(measure.values for found in measured.values() for measure in found.values()):
         yield b.Paragraph("Time, tool calls, tokens and cost are unknown: none was recorded.")
         return
@@ -328,7 +330,10 @@ def effort_blocks(
     rows = []
     for total, found in measured.items():
         trials = cells.total_trials_address(evidence, total, "fair")
-        row: list[Inline] = [label(total), [percent(total.pass_rate), Aside(span(total.interval))]]
+        row: list[Inline] = [
+            label(total),
+            [percent(total.pass_rate), Aside(percent_span(total.interval))],
+        ]
         rows.append(row + [_effort_cell(name, measure, trials) for name, measure in found.items()])
     columns = [column, "Pass rate", *(f"{name} a trial" for name in EFFORT_NAMES.values())]
     yield without_empty_columns(b.Table("Time, tool calls, tokens and cost", columns, rows))

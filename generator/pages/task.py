@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from generator.analysis.asking import asking_rows
 from generator.analysis.wording import listed
-from generator.cards import FACT_COLUMNS, about_facts, fact_rows, source_facts
+from generator.cards import FACT_COLUMNS, about_facts, fact_rows, source_details
 from generator.pages import addresses, cells, tables
 from generator.pages.evidence import SiteEvidence, read_text, shown_parts
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, joined
-from generator.render.excerpts import file_diffs
+from generator.render.excerpts import diff_excerpts
 from runner.records.bundles import Bundle
 from runner.records.stored import DIFF, StoredTrial
 from runner.records.text import counted, shorten
@@ -184,7 +184,7 @@ def _reference(evidence: SiteEvidence, bundle: Bundle) -> Iterator[b.Block]:
     if reference := evidence.references.get(bundle.id):
         if not shown_parts(reference, evidence.settings.withhold).diff:
             yield cells.withheld_notice("reference patches")
-        elif diffs := file_diffs(read_text(reference.folder / DIFF), _MOST_CHARACTERS_OF_SOURCE):
+        elif diffs := diff_excerpts(read_text(reference.folder / DIFF), _MOST_CHARACTERS_OF_SOURCE):
             yield b.Folded("The reference's change", diffs)
 
 
@@ -193,7 +193,7 @@ def _workspace(bundle: Bundle) -> Iterator[b.Block]:
     yield b.Heading("Source and workspace", "source")
     yield b.Facts(
         [
-            *((name, cells.web_link(text)) for name, text in source_facts(bundle)),
+            *((name, cells.web_link(text)) for name, text in source_details(bundle)),
             ("Time limit", counted(task.timeout, "second")),
             ("Needs sockets", "yes" if task.network else "no"),
             ("Container", Code(task.container) if task.container else ""),

@@ -3,7 +3,6 @@
 The sections that show the work itself are in `trial_work`.
 """
 
-import re
 import shlex
 from collections.abc import Iterator
 
@@ -11,11 +10,12 @@ from generator.analysis.capabilities import is_manual, sandbox_of
 from generator.analysis.summaries import all_tokens, cost_note, effort_text
 from generator.analysis.wording import listed
 from generator.pages import addresses, cells, trial_work
-from generator.pages.trial_view import View
+from generator.pages.trial_view import TrialView
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Inline, Link, joined
-from generator.render.excerpts import FileDiff
+from generator.render.excerpts import DiffExcerpt
 from runner.records.outcomes import ENDING_RULES
+from runner.records.paths import is_test
 from runner.records.stored import (
     DIFF,
     LABELS,
@@ -29,7 +29,6 @@ from runner.records.text import counted
 from runner.records.trial import LOCAL, Trial
 from runner.records.verification import as_expected
 
-_TEST_FILE = re.compile(r"(^|/)(tests?|__tests__|spec)/|(^|/)test_[^/]*$|[._](test|spec)\.\w+$")
 _OUTCOME_TITLES = {"passed": "Passed.", "failed": "Failed.", "error": "Not judged."}
 _TOKEN_KINDS = {
     "input": "input",
@@ -39,7 +38,7 @@ _TOKEN_KINDS = {
 }
 
 
-def trial_page(view: View) -> b.Page:
+def trial_page(view: TrialView) -> b.Page:
     """Returns the page of one trial, which says why it passed or failed before it shows how."""
     result = view.trial.result
     blocks = [
@@ -59,7 +58,7 @@ def trial_page(view: View) -> b.Page:
     return b.Page(view.address, title, blocks, steps, attachments=view.attachments)
 
 
-def _outcome(view: View) -> Iterator[b.Block]:
+def _outcome(view: TrialView) -> Iterator[b.Block]:
     """Yields the top of the page: why it passed or failed, and what to bear in mind."""
     outcome = view.grading.outcome
     title, tone = _OUTCOME_TITLES[outcome], cells.OUTCOME_TONES[outcome]
@@ -71,7 +70,7 @@ def _outcome(view: View) -> Iterator[b.Block]:
         yield _effort_tiles(view)
 
 
-def _outcome_sentence(view: View) -> Inline:
+def _outcome_sentence(view: TrialView) -> Inline:
     grading = view.grading
     rule, ran = ENDING_RULES[grading.ending], grading.checks
     if not rule.graded:
@@ -96,7 +95,7 @@ def _outcome_sentence(view: View) -> Inline:
     return ["The check ", Code(check.name[:200]), f" did not pass{detail}."]
 
 
-def _kind_notices(view: View) -> Iterator[b.Notice]:
+def _kind_notices(view: TrialView) -> Iterator[b.Notice]:
     result, context = view.trial.result, view.context
     if context.unpublished:
         yield cells.preview_notice(context.unpublished)
@@ -116,7 +115,7 @@ def _kind_notices(view: View) -> Iterator[b.Notice]:
         yield b.Notice(f"A {result.kind}.", f"{text} {note}".rstrip())
 
 
-def _standing_notices(view: View) -> Iterator[b.Notice]:
+def _standing_notices(view: TrialView) -> Iterator[b.Notice]:
     trial = view.trial
     if excluded := trial.excluded:
         who = "by hand" if excluded.by_hand else "automatically"
@@ -129,10 +128,10 @@ def _standing_notices(view: View) -> Iterator[b.Notice]:
         yield b.Notice("Regraded.", [first, Link("See its history", "#history")])
 
 
-def _doubt_notices(view: View) -> Iterator[b.Notice]:
+def _doubt_notices(view: TrialView) -> Iterator[b.Notice]:
     trial, result = view.trial, view.trial.result
-    if result.flags:
-        kinds = listed(sorted({flag.kind for flag in result.flags}))
+    if trial.flags:
+        kinds = listed(sorted({flag.kind for flag in trial.flags}))
         state = "It has been reviewed since" if trial.review else "It has not been reviewed"
         link = Link("See the flags", "#history")
         yield b.Notice("Flagged for review.", [f"{kinds}. {state}. ", link], "mixed")
@@ -141,7 +140,7 @@ def _doubt_notices(view: View) -> Iterator[b.Notice]:
     if restored := view.grading.restored_files:
         text = f"{listed(restored)}: put back before grading, so these edits had no effect."
         yield b.Notice("Edited protected tests or settings.", text, "mixed")
-    edited = [f for f in result.changed_files if _TEST_FILE.search(f) and f not in restored]
+    edited = [path for path in result.changed_files if path not in restored and is_test(path)]
     if edited and result.kind == "agent":
         yield b.Notice("Edited tests.", f"{listed(edited)}.", "plain")
     if result.sandbox == "none":
@@ -151,7 +150,7 @@ def _doubt_notices(view: View) -> Iterator[b.Notice]:
         yield b.Notice("A manual trial.", "Its author worked outside the lab's sandbox.", "plain")
 
 
-def _effort_tiles(view: View) -> b.Block:
+def _effort_tiles(view: TrialView) -> b.Block:
     result = view.trial.result
     cost = result.usage.cost_usd
     size: Inline = "unknown"
@@ -171,10 +170,10 @@ def _effort_tiles(view: View) -> b.Block:
     return b.Facts(pairs, "tiles")
 
 
-def _history(view: View) -> Iterator[b.Block]:
+def _history(view: TrialView) -> Iterator[b.Block]:
     """Yields all that was said of the trial after its grading."""
     trial = view.trial
-    if not (trial.reviews or trial.result.flags or trial.exclusions or trial.regrades):
+    if not (trial.reviews or trial.flags or trial.exclusions or trial.regrades):
         return
     yield b.Heading("Reviews, flags and exclusions", "history")
     for review in reversed(trial.reviews):
@@ -186,7 +185,7 @@ def _history(view: View) -> Iterator[b.Block]:
         yield b.Bullets(entries, style="rows")
 
 
-def _review_panel(view: View, review: Review) -> b.Panel:
+def _review_panel(view: TrialView, review: Review) -> b.Panel:
     stands = review is view.trial.review
     author = "Model-labelled" if review.by == "model" else "Labelled by a person"
     credit = ", ".join(filter(None, [author, review.reviewer, cells.moment_text(review.at)]))
@@ -201,7 +200,7 @@ def _review_panel(view: View, review: Review) -> b.Panel:
     return b.Panel(title, blocks, "info" if stands else "plain")
 
 
-def _pointer_link(view: View, text: str) -> Inline:
+def _pointer_link(view: TrialView, text: str) -> Inline:
     """Returns a review's evidence as a link, if it points to a step or line on this page."""
     match parse_pointer(text):
         case StepPointer(step=step):
@@ -213,25 +212,25 @@ def _pointer_link(view: View, text: str) -> Inline:
     return text[:2_000]
 
 
-def _diff_anchors(view: View) -> set[str]:
+def _diff_anchors(view: TrialView) -> set[str]:
     blocks = trial_work.diff_blocks(view, 0, view.cited_lines) if view.shown.diff else ()
-    return {line.anchor for d in blocks if isinstance(d, FileDiff) for line in d.lines}
+    return {line.anchor for d in blocks if isinstance(d, DiffExcerpt) for line in d.lines}
 
 
-def _step_link(view: View, number: int) -> Inline:
+def _step_link(view: TrialView, number: int) -> Inline:
     label, path = f"Step {number}", view.files.get(TRANSCRIPT)
     exists = path and 0 < number <= len(path.read_bytes().splitlines())
     return Link(label, f"#step-{number}") if exists else label
 
 
-def _flags(view: View) -> Iterator[Inline]:
-    for flag in view.trial.result.flags[:50]:
+def _flags(view: TrialView) -> Iterator[Inline]:
+    for flag in view.trial.flags[:50]:
         detail = flag.detail[:1_000] if view.shown.transcript else ""
         step = _step_link(view, flag.step) if flag.step else ""
         yield joined([Badge(f"flag: {flag.kind}", "mixed"), detail, step], " ")
 
 
-def _exclusions_and_regrades(view: View) -> Iterator[Inline]:
+def _exclusions_and_regrades(view: TrialView) -> Iterator[Inline]:
     trial, dated = view.trial, []
     for exclusion in trial.exclusions:
         what = "exclusion undone" if exclusion.undo else f"excluded: {exclusion.reason}"
@@ -244,7 +243,7 @@ def _exclusions_and_regrades(view: View) -> Iterator[Inline]:
         yield [entry, Aside(cells.moment_text(at))]
 
 
-def _provenance(view: View) -> Iterator[b.Block]:
+def _provenance(view: TrialView) -> Iterator[b.Block]:
     """Yields where the trial came from, and the command that repeats it."""
     result, context = view.trial.result, view.context
     container, folder = result.container, view.stored_folder
@@ -283,7 +282,7 @@ def _source_facts(result: Trial) -> Iterator[tuple[str, Inline]]:
             yield "Archive", [source.archive, Aside(f"SHA-256 {source.sha256}")]
 
 
-def _harness_facts(view: View) -> Iterator[tuple[str, Inline]]:
+def _harness_facts(view: TrialView) -> Iterator[tuple[str, Inline]]:
     result, setup = view.trial.result, view.trial.result.configuration
     about = Aside(setup.description) if setup and setup.description else ""
     yield "Harness", [view.context.harness or result.harness, about]
@@ -301,7 +300,7 @@ def _harness_facts(view: View) -> Iterator[tuple[str, Inline]]:
         yield "Tokens", ", ".join(texts)
 
 
-def _fingerprints(view: View) -> Inline:
+def _fingerprints(view: TrialView) -> Inline:
     prints = view.trial.result.fingerprints
     named = {
         "task": prints.task,
@@ -311,7 +310,7 @@ def _fingerprints(view: View) -> Inline:
     return joined([f"{name} ", Code(value[:10])] for name, value in named.items() if value)
 
 
-def _command_to_repeat(view: View) -> Iterator[str]:
+def _command_to_repeat(view: TrialView) -> Iterator[str]:
     result, setup = view.trial.result, view.trial.result.configuration
     if result.probe:
         yield from ("evallab", "verify", result.task)

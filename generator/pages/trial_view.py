@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from generator.analysis.judges import ADVICE
+from generator.analysis.judges import JUDGE_NOTE
 from generator.analysis.subjects import Subject
-from generator.analysis.votes import CREDITS
+from generator.analysis.votes import VOTER_LABELS
 from generator.pages import addresses, cells
 from generator.pages.evidence import ShownParts, SiteEvidence, shown_grading, shown_parts
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Inline, Link, Strong
 from generator.render.excerpts import CitedLine
 from runner.records.lab import Withheld
-from runner.records.opinions import Judgement, place_of
+from runner.records.opinions import Judgement, trial_key
 from runner.records.outcomes import Grading
 from runner.records.stored import (
     DIFF,
@@ -42,7 +42,7 @@ _Staleness = Literal["", "task", "grader"]
 
 
 @dataclass(frozen=True)
-class Setting:
+class TrialPageContext:
     """All that a trial's page needs to know of the rest of the lab.
 
     It is pickled for worker processes, and its `repr` is part of the cached page's key.
@@ -66,11 +66,11 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class View:
+class TrialView:
     """A trial as its page sees it: what may be shown, and how much of that there is room for."""
 
     trial: StoredTrial
-    context: Setting
+    context: TrialPageContext
     squeeze: float = 1.0
     """Below 1 for text that takes more bytes than usual."""
 
@@ -87,8 +87,8 @@ class View:
         return shown_grading(self.trial.grading, self.shown)
 
     @cached_property
-    def reference(self) -> "View | None":
-        return View(self.context.reference, self.context) if self.context.reference else None
+    def reference(self) -> "TrialView | None":
+        return TrialView(self.context.reference, self.context) if self.context.reference else None
 
     @cached_property
     def artifacts(self) -> dict[str, Path]:
@@ -138,19 +138,19 @@ class View:
     def pointers(self) -> list[StepPointer | DiffPointer]:
         """Returns the steps and the lines that reviews and flags point to."""
         cited = [parse_pointer(text) for review in self.trial.reviews for text in review.evidence]
-        flagged = [StepPointer(flag.step) for flag in self.trial.result.flags if flag.step]
+        flagged = [StepPointer(flag.step) for flag in self.trial.flags if flag.step]
         return list(dict.fromkeys([*filter(None, cited), *flagged]))
 
     @property
     def cited_lines(self) -> tuple[CitedLine, ...]:
         return tuple((p.path, p.line) for p in self.pointers if isinstance(p, DiffPointer))
 
-    def squeezed(self, size: int) -> "View | None":
+    def squeezed(self, size: int) -> "TrialView | None":
         """Returns a view with less text, or None if `size` bytes fit or there is no text to cut."""
         room = self._room + FIXED_BYTES - sum(map(file_size, self.whole_files.values()))
         if size <= room or self.allowance == _LEAST_TEXT:
             return None
-        return View(self.trial, self.context, self.squeeze * 0.85 * max(room, 0) / size)
+        return TrialView(self.trial, self.context, self.squeeze * 0.85 * max(room, 0) / size)
 
     def published_address(self, name: str) -> str:
         return addresses.beside(self.address, _published_name(name))
@@ -182,14 +182,14 @@ class View:
         return kept
 
 
-def with_settings(
+def trials_with_contexts(
     evidence: SiteEvidence, share: int, attach: bool
-) -> Iterator[tuple[StoredTrial, Setting]]:
+) -> Iterator[tuple[StoredTrial, TrialPageContext]]:
     """Yields each trial with the context of its page. Trials that are alike share one object."""
     verifications = {
         (t.result.task, t.result.batch): t for t in evidence.trials if t.result.kind == "reference"
     }
-    made: dict[object, Setting] = {}
+    made: dict[object, TrialPageContext] = {}
     for trial in evidence.trials:
         result, group = trial.result, evidence.group_of(trial)
         subject = group.subject if group else None
@@ -225,7 +225,7 @@ def _context(
     verified_by: StoredTrial | None,
     share: int,
     attach: bool,
-) -> Setting:
+) -> TrialPageContext:
     result, bundle = trial.result, evidence.bundle_of(trial)
     changed = _changed_since(evidence, trial)
     notes = {control.path: control.note for control in bundle.task.controls} if bundle else {}
@@ -235,7 +235,7 @@ def _context(
         unpublished = cells.unpublished_as(bundle) or "unpublished"
     if verified_by:
         verification = Link(verified_by.result.batch, addresses.trial_address(verified_by))
-    return Setting(
+    return TrialPageContext(
         task=Link(result.task, evidence.task_address(trial)),
         task_title=bundle.task.title if bundle else "",
         harness=cells.harness_link(evidence, subject) if subject else None,
@@ -257,15 +257,15 @@ def _second_opinions(evidence: SiteEvidence, trial: StoredTrial) -> tuple[b.Bloc
 
     It is part of the context, so that a new ballot renews the cached page.
     """
-    opinions, place = evidence.opinions, place_of(trial)
-    judgements, votes = opinions.judgements(place), opinions.tallies.get(place, {})
+    opinions, place = evidence.opinions, trial_key(trial)
+    judgements, votes = opinions.judgements(place), opinions.vote_counts.get(place, {})
     if not judgements and not votes:
         return ()
     blocks: list[b.Block] = [b.Heading("Second opinions", "opinions")]
     for by, counts in votes.items():
-        blocks.append(b.Paragraph([Strong("Blind review."), f" {CREDITS[by]}: {counts}."]))
+        blocks.append(b.Paragraph([Strong("Blind review."), f" {VOTER_LABELS[by]}: {counts}."]))
     blocks += [_judgement_panel(evidence, trial, judgement) for judgement in judgements]
-    return (*blocks, b.Paragraph(ADVICE, "small")) if judgements else tuple(blocks)
+    return (*blocks, b.Paragraph(JUDGE_NOTE, "small")) if judgements else tuple(blocks)
 
 
 def _judgement_panel(evidence: SiteEvidence, trial: StoredTrial, judgement: Judgement) -> b.Panel:

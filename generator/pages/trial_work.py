@@ -10,14 +10,20 @@ from generator.analysis.capabilities import file_overlap
 from generator.analysis.wording import listed, percent
 from generator.pages import addresses, cells
 from generator.pages.evidence import read_text
-from generator.pages.trial_view import View
+from generator.pages.trial_view import TrialView
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Inline, Link, joined
-from generator.render.excerpts import MAX_FILES, CitedLine, FileDiff, TranscriptExcerpt, file_diffs
+from generator.render.excerpts import (
+    MAX_FILES,
+    CitedLine,
+    DiffExcerpt,
+    TranscriptExcerpt,
+    diff_excerpts,
+)
 from runner.records.outcomes import CheckResult
 from runner.records.stored import DIFF, TRANSCRIPT, StepPointer
 from runner.records.text import counted, shorten
-from runner.records.trial import MEMORY, Branch, ConventionResult, Round, SequenceStep
+from runner.records.trial import MEMORY_FILE, Branch, ConventionResult, Round, SequenceStep
 
 _MOST_LISTED_FILES = 20
 _MOST_CHECKS = 30
@@ -36,7 +42,7 @@ _ALTERED = {
 }
 
 
-def turns(view: View) -> Iterator[b.Block]:
+def turns(view: TrialView) -> Iterator[b.Block]:
     """Yields what a trial of several turns adds: its questions, rounds of review and memory."""
     step = view.trial.result.step
     if step:
@@ -46,11 +52,11 @@ def turns(view: View) -> Iterator[b.Block]:
     rounds = step.rounds if step else []
     for number, each in enumerate(rounds, 1):
         yield from _round(view, number, each, view.allowance // (8 * len(rounds)))
-    if MEMORY in view.trial.result.files:
+    if MEMORY_FILE in view.trial.result.files:
         yield from _memory(view)
 
 
-def errors(view: View) -> Iterator[b.Block]:
+def errors(view: TrialView) -> Iterator[b.Block]:
     """Yields the trial's errors, unless they could quote something that is withheld."""
     texts = view.trial.result.errors
     if texts and view.shown.transcript and view.shown.output:
@@ -58,7 +64,7 @@ def errors(view: View) -> Iterator[b.Block]:
         yield b.Verbatim(shorten("\n\n".join(texts), min(view.allowance // 6, 8_000)))
 
 
-def checks(view: View) -> Iterator[b.Block]:
+def checks(view: TrialView) -> Iterator[b.Block]:
     """Yields what each check found, with its output, the failed ones first."""
     found, room = view.grading.checks, view.allowance // 6
     if not found:
@@ -75,7 +81,7 @@ def checks(view: View) -> Iterator[b.Block]:
         yield cells.withheld_notice("the output of checks")
 
 
-def artifacts(view: View) -> Iterator[b.Block]:
+def artifacts(view: TrialView) -> Iterator[b.Block]:
     """Yields the screenshots that the checks saved, each beside the reference's."""
     if not view.artifacts:
         return
@@ -93,7 +99,7 @@ def artifacts(view: View) -> Iterator[b.Block]:
         yield b.Paragraph(f"Saved with the trial, and not shown: {listed(others, 20)}.", "small")
 
 
-def change(view: View) -> Iterator[b.Block]:
+def change(view: TrialView) -> Iterator[b.Block]:
     """Yields the trial's diff, beside the reference's where that may be shown."""
     result, reference = view.trial.result, view.reference
     yield b.Heading("Change", "change")
@@ -115,12 +121,12 @@ def change(view: View) -> Iterator[b.Block]:
     theirs = list(diff_blocks(reference, view.allowance // 8))
     both = set(result.changed_files) & set(reference.trial.result.changed_files)
     for side in (own, theirs):  # So that the same files stand side by side.
-        side.sort(key=lambda block: not (isinstance(block, FileDiff) and block.path in both))
+        side.sort(key=lambda block: not (isinstance(block, DiffExcerpt) and block.path in both))
     title = Link("Reference", reference.address)
     yield b.Panels([b.Panel("This trial", own), b.Panel(title, theirs)], "columns")
 
 
-def transcript(view: View) -> Iterator[b.Block]:
+def transcript(view: TrialView) -> Iterator[b.Block]:
     """Yields the agent's final message and its steps."""
     result = view.trial.result
     if TRANSCRIPT not in result.files and not result.final_message:
@@ -149,14 +155,16 @@ def transcript(view: View) -> Iterator[b.Block]:
         yield TranscriptExcerpt(events, int(view.allowance * 0.7), cited)
 
 
-def diff_blocks(view: View, allowance: int, cited: tuple[CitedLine, ...] = ()) -> Iterator[b.Block]:
+def diff_blocks(
+    view: TrialView, allowance: int, cited: tuple[CitedLine, ...] = ()
+) -> Iterator[b.Block]:
     """Yields the stored diff file by file, or as plain text if it is no unified diff."""
     result = view.trial.result
     patch = read_text(view.trial.folder / DIFF)
     if not patch.strip():
         recorded = DIFF in result.files or result.lines_added == 0
         yield b.Paragraph("No file was changed." if recorded else "No diff was recorded.")
-    elif diffs := file_diffs(patch, allowance, cited):
+    elif diffs := diff_excerpts(patch, allowance, cited):
         yield from diffs
         if (more := len(result.changed_files) - MAX_FILES) > 0:
             yield b.Paragraph(f"{counted(more, 'more file')} left out.", "small")
@@ -164,7 +172,7 @@ def diff_blocks(view: View, allowance: int, cited: tuple[CitedLine, ...] = ()) -
         yield b.Verbatim(shorten(patch, allowance))
 
 
-def _step_notice(view: View, step: SequenceStep) -> b.Block:
+def _step_notice(view: TrialView, step: SequenceStep) -> b.Block:
     title = f"Step {step.position} of {len(step.order)}, memory {'on' if step.memory else 'off'}."
     if view.trial.result.kind != "step":
         return b.Notice(title, f"In the sequence {step.suite}.")
@@ -173,7 +181,7 @@ def _step_notice(view: View, step: SequenceStep) -> b.Block:
     return b.Notice(title, [badge, "It enters no pass rate. ", link])
 
 
-def _questions(view: View, asking: Asking) -> Iterator[b.Block]:
+def _questions(view: TrialView, asking: Asking) -> Iterator[b.Block]:
     yield b.Heading("Questions", "questions")
     asked, early = asking.asked_for(), asking.asked_for(before_editing=True)
     needed = counted(len(asking.needed), "needed fact")
@@ -194,7 +202,7 @@ def _questions(view: View, asking: Asking) -> Iterator[b.Block]:
         yield b.Table("Questions", ["Question", "Asks for"], rows)
 
 
-def _round(view: View, number: int, each: Round, allowance: int) -> Iterator[b.Block]:
+def _round(view: TrialView, number: int, each: Round, allowance: int) -> Iterator[b.Block]:
     yield b.Heading(f"Round {number}", f"round-{number}")
     words = view.shown.test_names  # Comments and messages give the conventions away.
     review = Badge("approved", "good") if each.approved else Badge("changes requested", "bad")
@@ -223,7 +231,7 @@ def _round(view: View, number: int, each: Round, allowance: int) -> Iterator[b.B
     if files.get(each.diff) == files.get(DIFF):
         yield b.Paragraph(Link("Its change is the final one.", "#change"), "small")
     elif patch := read_text(view.trial.folder / each.diff):
-        diffs = file_diffs(patch, allowance)
+        diffs = diff_excerpts(patch, allowance)
         plain = b.Verbatim(shorten(patch, allowance))
         yield b.Folded("The change as it was reviewed", diffs or [plain])
     else:
@@ -237,7 +245,7 @@ def _convention_badge(result: ConventionResult) -> Badge:
     return Badge(f"{result.id}: {state}", "good" if result.kept else "bad")
 
 
-def _branch_facts(view: View, branch: Branch) -> Iterator[tuple[str, Inline]]:
+def _branch_facts(view: TrialView, branch: Branch) -> Iterator[tuple[str, Inline]]:
     landed: list[Inline] = [Aside([Code(c.commit[:10]), f" {c.subject}"]) for c in branch.landed]
     others: list[Inline] = [
         Aside([Code(c.commit[:10]), f": {_PASSED_OVER[c.why]}"]) for c in branch.passed_over
@@ -254,12 +262,12 @@ def _branch_facts(view: View, branch: Branch) -> Iterator[tuple[str, Inline]]:
         yield "Caution", "The reference does not merge with these commits, so a pass is unproven."
 
 
-def _memory(view: View) -> Iterator[b.Block]:
+def _memory(view: TrialView) -> Iterator[b.Block]:
     yield b.Heading("Memory", "memory")
     if not (view.shown.transcript and view.shown.diff):
         yield cells.withheld_notice("an agent's memory")
         return
-    text = shorten(read_text(view.trial.folder / MEMORY), max(view.allowance // 10, 200))
+    text = shorten(read_text(view.trial.folder / MEMORY_FILE), max(view.allowance // 10, 200))
     yield b.Folded("As this step left it", [b.Verbatim(text)])
 
 
@@ -278,7 +286,7 @@ def _check_summary(check: CheckResult, imported: bool) -> Inline:
     return [badge, name, Aside(" · ".join(facts)) if facts else ""]
 
 
-def _check_details(view: View, check: CheckResult, room: int) -> Iterator[b.Block]:
+def _check_details(view: TrialView, check: CheckResult, room: int) -> Iterator[b.Block]:
     if check.detail and not check.failed_tests:
         yield b.Paragraph(shorten(check.detail, 1_000))
     tests = check.failed_tests[: min(max(room // _CHARACTERS_PER_TEST, 1), 25)]
@@ -303,5 +311,5 @@ def _file_name(artifact: str) -> str:
     return PurePosixPath(artifact).name
 
 
-def _picture(whose: str, view: View, name: str) -> b.Panel:
+def _picture(whose: str, view: TrialView, name: str) -> b.Panel:
     return b.Panel(whose, [b.Picture(view.published_address(name), f"{whose}: {_file_name(name)}")])

@@ -12,7 +12,7 @@ from string import ascii_uppercase
 from typing import Literal, NamedTuple, TypeAlias
 from urllib.parse import quote
 
-from generator.render.excerpts import FileDiff, TranscriptExcerpt
+from generator.render.excerpts import DiffExcerpt, TranscriptExcerpt
 
 DIGEST = "digest.md"
 """The one Markdown file that is no page's twin."""
@@ -297,7 +297,7 @@ Block: TypeAlias = (
     | Folded
     | Panel
     | Panels
-    | FileDiff
+    | DiffExcerpt
     | TranscriptExcerpt
     | IntervalPlot
     | Chart

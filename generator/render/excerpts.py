@@ -46,7 +46,7 @@ class TranscriptExcerpt:
         steps = [self._whole_steps[number - 1] for number in numbers]
         sizes = [len(text) for step in steps for text in (step.text, step.output) if text]
         room = allowance - _MARKUP_PER_STEP * len(steps)
-        limit, before = max(level(sizes, room, _LONGEST_TEXT), _SHORTEST_TEXT), 0
+        limit, before = max(common_size_limit(sizes, room, _LONGEST_TEXT), _SHORTEST_TEXT), 0
         for step in steps:
             number, kind, name, text, output, lines, exit_code = step
             # What the agent said and did matters more than what it was shown.
@@ -82,7 +82,7 @@ class ShownLine(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FileDiff:
+class DiffExcerpt:
     """The change to one file, with as many of its lines as fit."""
 
     path: str
@@ -94,7 +94,9 @@ class FileDiff:
 
 
 @lru_cache(maxsize=16)  # A reference is shown beside every trial of its task.
-def file_diffs(patch: str, allowance: int, cited: tuple[CitedLine, ...] = ()) -> list[FileDiff]:
+def diff_excerpts(
+    patch: str, allowance: int, cited: tuple[CitedLine, ...] = ()
+) -> list[DiffExcerpt]:
     """Returns the patch's files, cut to the allowance together; none if it is no unified diff.
 
     A cited line is always kept, and gets an anchor.
@@ -102,7 +104,7 @@ def file_diffs(patch: str, allowance: int, cited: tuple[CitedLine, ...] = ()) ->
     parsed = parse_patch(_clean_quickly(patch).encode())
     files = parsed.files[:MAX_FILES] if parsed.is_whole else []
     anchors = {line: f"line-{number}" for number, line in enumerate(cited, 1)}
-    diffs: dict[int, FileDiff] = {}
+    diffs: dict[int, DiffExcerpt] = {}
     # Smallest first, so that one generated file cannot crowd out the real change.
     for index, file in sorted(enumerate(files), key=lambda pair: _line_count(pair[1])):
         share = room = allowance // (len(files) - len(diffs))
@@ -114,13 +116,13 @@ def file_diffs(patch: str, allowance: int, cited: tuple[CitedLine, ...] = ()) ->
             else:
                 omitted += 1
         allowance -= share - room
-        diffs[index] = FileDiff(
+        diffs[index] = DiffExcerpt(
             clean(file.path), len(file.added), len(file.removed), _status(file), kept, omitted
         )
     return [diffs[index] for index in sorted(diffs)]
 
 
-def level(sizes: list[int], room: int, most: int) -> int:
+def common_size_limit(sizes: list[int], room: int, most: int) -> int:
     """Returns the greatest size, up to `most`, to which things can be cut so that all fit."""
     for done, size in enumerate(sorted(sizes)):
         share = room // (len(sizes) - done)

@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, PassBar, Strong
-from generator.render.excerpts import FileDiff, ShownStep, TranscriptExcerpt
+from generator.render.excerpts import DiffExcerpt, ShownStep, TranscriptExcerpt
 from runner.records.text import clean, counted
 
 _TEMPLATES = Path(__file__).parent.parent / "templates"
@@ -74,14 +74,14 @@ def _environment() -> Environment:
 
 
 def _block(block: b.Block, root: str) -> str:
-    if isinstance(block, FileDiff):
+    if isinstance(block, DiffExcerpt):
         return _diff(block)
     if isinstance(block, TranscriptExcerpt):
         return _transcript(block)
     return cast(str, getattr(macros("blocks.html"), type(block).__name__)(block, root))
 
 
-def _diff(diff: FileDiff) -> str:
+def _diff(diff: DiffExcerpt) -> str:
     status = f' <span class="badge plain">{_escaped(diff.status)}</span>' if diff.status else ""
     sizes = f'<span class="added">+{diff.added}</span> <span class="deleted">−{diff.deleted}</span>'
     parts = [f"<summary><code>{_escaped(diff.path)}</code> {sizes}{status}</summary>"]

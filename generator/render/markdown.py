@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, PassBar, Strong
-from generator.render.excerpts import FileDiff, TranscriptExcerpt
+from generator.render.excerpts import DiffExcerpt, TranscriptExcerpt
 from runner.records.text import counted, markdown_block, markdown_inline
 
 # A twin is read in an assistant's context, where long output costs more than it tells.
@@ -67,7 +67,7 @@ def _block(block: b.Block, root: str) -> str:  # noqa: C901 (one case for each k
             return blocks_markdown([*title, *block.blocks], root)
         case b.Panels():
             return blocks_markdown(block.panels, root)
-        case FileDiff():
+        case DiffExcerpt():
             return "\n\n".join(_file_diff(block))
         case TranscriptExcerpt():
             return "\n\n".join(_transcript(block))
@@ -78,7 +78,7 @@ def _table(columns: Sequence[Inline], rows: Iterable[Sequence[Inline]], root: st
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
-def _file_diff(diff: FileDiff) -> Iterator[str]:
+def _file_diff(diff: DiffExcerpt) -> Iterator[str]:
     status = f", {_text(diff.status)}" if diff.status else ""
     yield f"File {_code(diff.path)} (+{diff.added} −{diff.deleted}{status})"
     if diff.lines:

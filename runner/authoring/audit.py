@@ -17,7 +17,7 @@ from runner.actors import ProbeActor, reference_patch
 from runner.ask_model import AskedHarness, Unanswered, last_json_object
 from runner.context import Progress, RunContext
 from runner.grading import protected_paths
-from runner.process import in_parallel
+from runner.process import run_in_parallel
 from runner.programs import missing_needs
 from runner.records.bundles import Bundle, load_catalog
 from runner.records.errors import CannotRun
@@ -133,7 +133,7 @@ def audit_selection(
     with stage_lab(lab) as stage, RunContext(stage, catalog, progress) as context:
         executor, earlier = Executor(context), load_runs(lab, [b.id for b in bundles]).trials
         verified = already_verified(executor, bundles, earlier)
-        return in_parallel(jobs, audit, bundles)
+        return run_in_parallel(jobs, audit, bundles)
 
 
 @dataclass(frozen=True)

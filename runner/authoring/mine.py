@@ -15,14 +15,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from runner.authoring.audit import Concern, StagedLab, concerns_on_reading, read_task, stage_lab
-from runner.authoring.history import (
+from runner.authoring.candidates import (
     Candidate,
     IssueFinder,
     MinedPrompt,
     change_fingerprint,
     find_candidates,
     make_prompt,
-    open_history,
 )
 from runner.authoring.recipes import Recipe, propose_recipe
 from runner.context import Progress, RunContext
@@ -38,6 +37,7 @@ from runner.records.task import Check
 from runner.records.text import last_lines
 from runner.trial import Executor
 from runner.verify import NewVerification, verify_all
+from runner.workspace.git import open_history
 
 DropCause = Literal[
     "too_large",

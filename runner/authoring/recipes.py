@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from runner.authoring.history import Candidate
+from runner.authoring.candidates import Candidate
 from runner.records.paths import language_of
 from runner.records.task import Check
 

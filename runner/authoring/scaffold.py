@@ -11,8 +11,9 @@ from string import Template
 from runner.records.bundles import Bundle, load_catalog
 from runner.records.errors import BadInput, CannotRun
 from runner.records.fields import check_name
-from runner.records.lab import SETTINGS_FILE, Lab, starter_lab, verification_folders
+from runner.records.lab import SETTINGS_FILE, Lab, starter_lab
 from runner.records.paths import files_under
+from runner.records.store import load_runs
 from runner.workspace.git import git_as_user
 
 _DISTRIBUTION = "agent-eval-lab"
@@ -105,7 +106,8 @@ def _template_texts(template: Path) -> dict[str, str]:
 
 def _starter_files() -> dict[str, Path]:
     lab = starter_lab()
-    folders = [lab.bundles, *verification_folders(lab.runs)]
+    # The starter lab's other trials are this project's evidence, and no part of a user's lab.
+    folders = [lab.bundles, *(t.folder for t in load_runs(lab).checked() if t.result.probe)]
     return {lab.relative(path): path for folder in folders for path in files_under(folder).values()}
 
 

@@ -21,7 +21,7 @@ from runner.records.stored import StoredTrial
 from runner.records.task import Task, split_requirement
 from runner.records.verification import passing_verification
 from runner.workspace.files import lay_over, walk
-from runner.workspace.snapshots import CACHES, ProjectFiles
+from runner.workspace.snapshots import TOOL_CACHES, ProjectFiles
 from runner.workspace.sources import cached_archive, check_out, patch_between, unpack
 
 _WORKSPACE = "/app"
@@ -180,7 +180,7 @@ def _workspace_spec(task: Task, source: Path) -> dict[str, Any]:
     deepest_first = sorted(contents.gitignores.items(), key=lambda item: (-len(item[0]), item[0]))
     ignores = [
         (folder, _expressions(GitIgnoreSpec.from_lines(lines)))
-        for folder, lines in [*deepest_first, ("", CACHES)]
+        for folder, lines in [*deepest_first, ("", TOOL_CACHES)]
     ]
     programs = [split_requirement(requirement)[0] for requirement in task.requires]
     return {
@@ -188,7 +188,7 @@ def _workspace_spec(task: Task, source: Path) -> dict[str, Any]:
         "environment": task.environment,
         "environment_path": task.environment_path,
         "browsers": [BROWSER] if BROWSER in programs else [],
-        "caches": CACHES,
+        "caches": TOOL_CACHES,
         "folders": sorted(name for name, _ in walk(source) if (source / name).is_dir()),
         "contents": {"files": sorted(contents.files), "ignores": ignores, "made_folders": []},
     }

@@ -123,7 +123,7 @@ def _row(trial: OutgoingTrial) -> dict[str, _Cell]:
         "excluded": excluded.reason if excluded else None,
         "graded_as": stored.outcome if by_hand else None,
         "error": error[:500] or None,
-        "flags": " ".join(dict.fromkeys(flag.kind for flag in result.flags)) or None,
+        "flags": " ".join(dict.fromkeys(flag.kind for flag in stored.flags)) or None,
         "review_label": review.label if review else None,
         "review_by": review.by if review else None,
     }

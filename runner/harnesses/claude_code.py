@@ -156,7 +156,7 @@ def _uses_keychain(environment: Mapping[str, str]) -> bool:
     return subprocess.run(command, env=environment, capture_output=True).returncode == 0
 
 
-def read_claude(lines: Iterable[str], exit_code: int | None = 0, stderr: str = "") -> Reading:
+def read_claude_code(lines: Iterable[str], exit_code: int | None = 0, stderr: str = "") -> Reading:
     """Reads the output of `claude --print --output-format stream-json`."""
     return _ClaudeCodeReader().read_stream(lines, exit_code, stderr)
 

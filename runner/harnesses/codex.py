@@ -64,7 +64,7 @@ class Codex(BuiltInAdapter):
         environment = {"CODEX_HOME": str(folder)}
         if job.scripted_url:
             environment |= no_proxy_variables(job) | {_KEY: DUMMY_KEY}
-            args = _scripted(args, job.scripted_url)
+            args = scripted_args(args, job.scripted_url)
         elif keys:
             environment[_KEY] = keys[0]
         else:
@@ -138,7 +138,7 @@ def _uses_keychain(environment: Mapping[str, str]) -> bool:
     return settings.get("cli_auth_credentials_store") in ("keyring", "auto")
 
 
-def _scripted(args: Sequence[str], url: str) -> list[str]:
+def scripted_args(args: Sequence[str], url: str) -> list[str]:
     """Returns `args` pointed at the scripted model. The last -c wins, and only --oss beats it."""
     provider = {
         "name": "scripted",
@@ -150,7 +150,7 @@ def _scripted(args: Sequence[str], url: str) -> list[str]:
     }
     settings = {f"model_providers.evallab-scripted.{key}": value for key, value in provider.items()}
     kept = [arg for arg in without_options(args, "--local-provider") if arg != "--oss"]
-    return [*kept, *_options(settings | {"model_provider": "evallab-scripted"})]
+    return [*kept, *settings_args(settings | {"model_provider": "evallab-scripted"})]
 
 
 def _expiry(login_file: Path) -> float | None:
@@ -167,11 +167,11 @@ def _own_args(job: Job) -> list[str]:
         "sandbox_workspace_write.network_access": job.network,
         "shell_environment_policy.exclude": [_KEY, "CODEX_HOME", *job.pass_env],
     }
-    args = [*_ARGS, *_options(settings), *option_args("--model", job.model)]
+    args = [*_ARGS, *settings_args(settings), *option_args("--model", job.model)]
     return args + option_args("--add-dir", *job.writable)
 
 
-def _options(settings: Mapping[str, object]) -> list[str]:
+def settings_args(settings: Mapping[str, object]) -> list[str]:
     """Returns the -c arguments that give Codex these settings."""
     return option_args("-c", *(f"{key}={json.dumps(value)}" for key, value in settings.items()))
 

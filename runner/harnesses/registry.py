@@ -9,7 +9,7 @@ from pathlib import Path
 from runner.harnesses.protocol import Harness, Job, Launch, Login, Output, Reading
 from runner.records.errors import BadInput, CannotRun, Problem, did_you_mean
 from runner.records.lab import SETTINGS_FILE, HarnessSettings, Settings
-from runner.records.text import quoted
+from runner.records.text import indented_tail
 from runner.records.transcript import Event
 
 MANUAL = "manual"
@@ -83,7 +83,7 @@ class ShellCommand:
         ]
         reading = Reading([event for event in events if event.text.strip()])
         if output.exit_code:
-            reading.error = f"exit status {output.exit_code}\n{quoted(stderr, 5)}".strip()
+            reading.error = f"exit status {output.exit_code}\n{indented_tail(stderr, 5)}".strip()
         if output.exit_code in _NOT_STARTED:
             reading.ending = "launch_failed"
         return reading

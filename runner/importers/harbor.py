@@ -31,9 +31,9 @@ from runner.importers.source import (
 from runner.importers.transcripts import read_transcript_file
 from runner.records.errors import BadInput, did_you_mean
 from runner.records.fields import Reason
-from runner.records.outcomes import Ending, FailedTest, Tally
+from runner.records.outcomes import Ending, FailedTest, Flag, Tally
 from runner.records.text import counted, shorten
-from runner.records.trial import Flag, Usage, sum_known, usage_from_whole_prompt, with_reported_cost
+from runner.records.trial import Usage, sum_known, usage_from_whole_prompt, with_reported_cost
 
 _OWN_FILES = ("result.json", "config.json")
 _TRIAL_KEYS = ("task_checksum", "trials_dir", "agent_info")

@@ -15,8 +15,8 @@ from runner.harnesses.protocol import Reading
 from runner.harnesses.reading import LARGEST_NUMBER, JsonValue
 from runner.records.errors import BadInput, Problem
 from runner.records.fields import EvalType, Label, Reason
-from runner.records.outcomes import Ending, FailedTest, Tally
-from runner.records.trial import Flag, Kind, Usage
+from runner.records.outcomes import Ending, FailedTest, Flag, Tally
+from runner.records.trial import Kind, Usage
 
 MIB = 1024 * 1024
 MAX_FILE_BYTES = 256 * MIB

@@ -17,10 +17,10 @@ from runner.importers.source import (
 )
 from runner.records.fields import fingerprint, is_name
 from runner.records.lab import Lab
-from runner.records.outcomes import ENDING_RULES, CheckResult, Ending, outcome_of
+from runner.records.outcomes import ENDING_RULES, CheckResult, Ending, Flag, outcome_of
 from runner.records.patches import parse_patch
 from runner.records.redaction import Redactor, find_secrets
-from runner.records.store import record_bytes, write_trial
+from runner.records.store import note_file_name, record_bytes, write_trial
 from runner.records.stored import DIFF, EVENTS, TRANSCRIPT, Exclusion, Review
 from runner.records.text import shorten
 from runner.records.transcript import (
@@ -34,7 +34,6 @@ from runner.records.trial import (
     TOKEN_FIELDS,
     Configuration,
     Fingerprints,
-    Flag,
     Imported,
     Kind,
     Probe,
@@ -215,7 +214,7 @@ class ImportWriter:
         }
         files = {name: text.encode() for name, text in texts.items() if text.strip()}
         for note in self._notes(incoming):
-            files[f"{type(note).__name__.lower()}-{note.id}.json"] = record_bytes(note)
+            files[note_file_name(note)] = record_bytes(note)
         return files
 
     def _redacted(self, event: Event) -> Event:

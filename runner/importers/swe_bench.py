@@ -29,8 +29,7 @@ from runner.importers.source import (
 )
 from runner.importers.transcripts import read_transcript_file
 from runner.records.errors import BadInput, Problem
-from runner.records.outcomes import FailedTest, Tally
-from runner.records.trial import Flag
+from runner.records.outcomes import FailedTest, Flag, Tally
 
 _ORIGIN = "swe-bench"
 _OPENING_PATCHES = 5

@@ -33,9 +33,9 @@ from runner.importers.source import (
 )
 from runner.records.errors import BadInput, Problem
 from runner.records.fields import EvalType, Label, Reason, fingerprint
-from runner.records.outcomes import Ending
+from runner.records.outcomes import Ending, Flag
 from runner.records.text import clean, counted
-from runner.records.trial import Flag, Kind, Usage, usage_from_whole_prompt
+from runner.records.trial import Kind, Usage, usage_from_whole_prompt
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from runner.harnesses.claude_code import read_claude
+from runner.harnesses.claude_code import read_claude_code
 from runner.harnesses.codex import read_codex
 from runner.harnesses.mini_swe_agent import read_trajectory
 from runner.harnesses.protocol import Reading
@@ -93,7 +93,7 @@ def _read_document(path: Path) -> IncomingEvidence:
 
 
 def _read_stream(text: str, name: str) -> IncomingEvidence:
-    for pattern, read in ((_CODEX, read_codex), (_CLAUDE, read_claude)):
+    for pattern, read in ((_CODEX, read_codex), (_CLAUDE, read_claude_code)):
         if pattern.search(text):
             return IncomingEvidence(read(text.split("\n")), raw_stream=text)
     events = [Event(type="other", text=text, name=name)] if text.strip() else []

@@ -16,7 +16,7 @@ from runner.records.fields import (
     fingerprint,
 )
 
-SUFFIX = ".frozen.json"
+FREEZE_SUFFIX = ".frozen.json"
 _Verdict = Literal["well", "poorly", "inconsistently", "unclear"]
 
 
@@ -83,6 +83,6 @@ class Freeze(Stored):
     """A hash of the pins, so that an edit by hand shows."""
 
 
-def digest_of(pins: Iterable[Pin]) -> str:
+def digest_of_pins(pins: Iterable[Pin]) -> str:
     # Without defaults, so that a field which a later release adds changes no digest.
     return fingerprint([pin.model_dump(mode="json", exclude_defaults=True) for pin in pins])

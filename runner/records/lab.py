@@ -1,6 +1,5 @@
 """A lab: its root, its folders, and its settings in `evallab.yaml`."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -123,6 +122,10 @@ class Lab:
             ignore.write_text("*\n")
         return folder
 
+    def pending_attempts(self) -> list[Path]:
+        """Lists the saved attempts that were paid for and are not graded yet, oldest first."""
+        return sorted((self.root / ".evallab" / "pending").glob("*.zip"))
+
     def relative(self, path: Path) -> str:
         """Returns a path inside the lab as messages show it: from the root, with `/`."""
         return path.relative_to(self.root).as_posix()
@@ -133,9 +136,3 @@ def starter_lab() -> Lab:
     top = Path(__file__).resolve().parents[2]
     packaged = top / "evallab" / "starter"
     return Lab(packaged if packaged.is_dir() else top)
-
-
-def verification_folders(runs: Path) -> list[Path]:
-    """Lists the reference and control trials. A new lab gets none of the starter lab's others."""
-    results = sorted(runs.glob("*/*/result.json"))
-    return [path.parent for path in results if json.loads(path.read_bytes())["probe"]]

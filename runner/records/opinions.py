@@ -25,7 +25,7 @@ _RESTORE = "Restore it with `git restore`, or remove it."
 
 _Choice = Literal["left", "right", "tie"]
 By = Literal["person", "model"]
-Place = tuple[str, str]
+TrialKey = tuple[str, str]
 """A trial's task and id."""
 
 
@@ -156,7 +156,7 @@ class Opinions:
 
     keys: dict[str, Key] = field(default_factory=dict)
     ballots: list[Ballot] = field(default_factory=list)
-    judgements: dict[Place, list[Judgement]] = field(default_factory=dict)
+    judgements: dict[TrialKey, list[Judgement]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
 
     def checked(self) -> "Opinions":
@@ -185,7 +185,7 @@ def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
         judgements, problems = _read_judgements(lab, trial)
         opinions.problems += problems
         if judgements:
-            opinions.judgements[place_of(trial)] = judgements
+            opinions.judgements[trial_key(trial)] = judgements
     return opinions
 
 
@@ -212,7 +212,7 @@ def why_uncountable(ballot: Ballot, opinions: Opinions) -> str | None:
     return None
 
 
-def place_of(trial: StoredTrial) -> Place:
+def trial_key(trial: StoredTrial) -> TrialKey:
     return trial.result.task, trial.id
 
 

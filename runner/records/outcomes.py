@@ -97,7 +97,18 @@ class CheckResult(Stored):
     artifacts: list[InnerPath] = []
 
 
+class Flag(Stored):
+    """Something that a reviewer should look at. It never changes the outcome."""
+
+    kind: str
+    detail: str
+    step: int | None = None
+    """The transcript's step, from 1."""
+
+
 class Grading(Stored):
+    """What the grader found in one change: each check's result, and the outcome."""
+
     outcome: Outcome
     ending: Ending = "finished"
     checks: list[CheckResult] = []
@@ -121,6 +132,8 @@ class Regrade(Grading):
     at: AwareDatetime
     grader: str
     """The grader's fingerprint."""
+    flags: list[Flag] | None = None
+    """All the trial's flags under this grading. Null if the regrade did not raise them anew."""
 
 
 def outcome_of(ending: Ending, checks: list[CheckResult]) -> Outcome:

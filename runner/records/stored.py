@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, Field
 
 from runner.records.bundles import Bundle
 from runner.records.fields import Label, Name, Reason, Stored
-from runner.records.outcomes import ENDING_RULES, Grading, Outcome, Regrade
+from runner.records.outcomes import ENDING_RULES, Flag, Grading, Outcome, Regrade
 from runner.records.transcript import Event, read_transcript
 from runner.records.trial import LOCAL, Trial
 
@@ -103,6 +103,12 @@ class StoredTrial:
     def outcome(self) -> Outcome:
         """The outcome that stands: `passed`, `failed`, or `error` if it could not be judged."""
         return self.grading.outcome
+
+    @property
+    def flags(self) -> list[Flag]:
+        """The flags that stand. Some go with a pass, so a regrade may raise or drop them."""
+        latest = self.regrades[-1].flags if self.regrades else None
+        return self.result.flags if latest is None else latest
 
     @property
     def grader_fingerprint(self) -> str | None:

@@ -28,7 +28,7 @@ def last_lines(text: str, count: int = 20) -> str:
     return "\n".join(line[:400] for line in text[-20_000:].rstrip().splitlines()[-count:])
 
 
-def quoted(output: str, count: int = 20) -> str:
+def indented_tail(output: str, count: int = 20) -> str:
     """Returns the end of a command's output, indented so that it is not taken for our own."""
     return "\n".join(f"    {line}" for line in last_lines(output, count).splitlines())
 

@@ -10,10 +10,10 @@ from typing import Literal
 from pydantic import AwareDatetime, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from runner.records.fields import EvalType, InnerPath, Name, Reason, Stored
-from runner.records.outcomes import Ending, Grading
+from runner.records.outcomes import Ending, Flag, Grading
 
 LOCAL = "local"
-MEMORY = "memory.txt"
+MEMORY_FILE = "memory.txt"
 TOKEN_FIELDS = ("input", "cache_read", "cache_write", "output")
 
 Kind = Literal["agent", "reference", "control", "rehearsal", "step"]
@@ -93,15 +93,6 @@ class Imported(Stored):
     task: str
     trial: str
     score: float | None = None
-
-
-class Flag(Stored):
-    """Something that a reviewer should look at. It never changes the outcome."""
-
-    kind: str
-    detail: str
-    step: int | None = None
-    """The transcript's step, from 1."""
 
 
 class Turn(Stored):

@@ -18,7 +18,7 @@ from runner.records.sequence_runs import step_of
 from runner.records.stored import StoredTrial
 from runner.records.suite import SequenceKeys
 from runner.records.text import counted, shorten
-from runner.records.trial import MEMORY, Conversation, Round, SequenceStep
+from runner.records.trial import MEMORY_FILE, Conversation, Round, SequenceStep
 from runner.sequences.review import BaseBranch, StepReviewer, TeamMessages, UnsharedBranch
 from runner.sequences.team import TeamBranch, TeamHistory
 from runner.trial import (
@@ -182,7 +182,7 @@ class _StepActor:
         conversation = output.conversation.model_copy(update={"step": step.record(reviewer.rounds)})
         files = output.files | reviewer.logs
         if (memory := _AgentMemory.of(workspace, adapter)).files:
-            files[MEMORY] = memory.as_text()
+            files[MEMORY_FILE] = memory.as_text()
         change = reviewer.base.submission().own
         return replace(
             output, conversation=conversation, files=files, change=change, diffs=reviewer.diffs

@@ -11,7 +11,6 @@ from itertools import pairwise
 from pathlib import Path
 
 from runner.actors import reference_patch
-from runner.authoring.history import Commit, History, open_history
 from runner.context import RunContext
 from runner.grading import protected_files
 from runner.records.bundles import Bundle
@@ -23,7 +22,7 @@ from runner.records.trial import Branch, Landed, PassedOver
 from runner.sequences.review import Submission
 from runner.trial import VerifiedTask
 from runner.workspace.files import empty_folder
-from runner.workspace.git import GitFailed, git, new_repository
+from runner.workspace.git import Commit, GitFailed, History, git, new_repository, open_history
 from runner.workspace.snapshots import Change
 from runner.workspace.workspace import Workspace
 

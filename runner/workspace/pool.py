@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from runner.container import ContainerSandbox, find_image
-from runner.process import end_marked
+from runner.process import end_marked_processes
 from runner.programs import required_programs
 from runner.records.bundles import Bundle
 from runner.records.errors import BadInput
@@ -116,7 +116,7 @@ class Slot:
             return None
         slot = cls(name, lock)
         if slot.live.exists():  # Left by a runner that was killed.
-            end_marked(str(slot.live / "workspace"))
+            end_marked_processes(str(slot.live / "workspace"))
             remove(slot.live)
         return slot
 

@@ -23,12 +23,12 @@ from runner.workspace.git import GitFailed, git, nul_separated
 
 MAX_CHANGED_BYTES = 32 * 1024 * 1024
 _MAX_CHANGED_FILES = 10_000
-CACHES = [
+TOOL_CACHES = [
     *("__pycache__/", "*.py[co]", "*.egg-info/", ".venv/", ".tox/", ".nox/", ".hypothesis/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".coverage", ".coverage.*"),
     *("node_modules/", ".nyc_output/", ".eslintcache", ".sass-cache/", ".DS_Store"),
 ]
-_CACHE_PATTERNS = GitIgnoreSpec.from_lines(CACHES)
+_CACHE_PATTERNS = GitIgnoreSpec.from_lines(TOOL_CACHES)
 
 _Stamp = tuple[int, ...]
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -222,7 +222,7 @@ class ProjectFiles(BaseModel):
     def exclude_file(self) -> str:
         """The content of `.git/info/exclude`, so that the agent's `git status` agrees with us."""
         made = ["/" + re.sub(r"([][*?\\ ])", r"\\\1", name) for name in self.made_folders]
-        return "".join(f"{line}\n" for line in [*CACHES, *made])
+        return "".join(f"{line}\n" for line in [*TOOL_CACHES, *made])
 
     def _ignores(self, name: str, suffix: str) -> bool:
         if name.rpartition("/")[2].lower() == ".git" or name in self.made_folders:

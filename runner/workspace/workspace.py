@@ -20,14 +20,14 @@ from runner.records.errors import BadInput, CannotRun
 from runner.records.outcomes import Ending
 from runner.records.paths import path_patterns
 from runner.records.task import Task
-from runner.records.text import quoted
+from runner.records.text import indented_tail
 from runner.sandbox import Sandbox, Unsandboxed
 from runner.workspace.files import clear_way, empty_folder, kept_workspaces, lay_over, remove, walk
 from runner.workspace.git import git, new_repository, nul_separated
 from runner.workspace.snapshots import Change, Mirror, ProjectFiles, capture_change
 from runner.workspace.sources import cached_archive, check_out, unpack
 
-NOTES = Path(".git/evallab")
+INSTRUCTIONS_FOLDER = Path(".git/evallab")
 """Where a person finds the prompt and `activate`: inside `.git`, so that they are in no diff."""
 _COMMAND_LIMIT_S = 3600
 # Python and make take a file for unchanged if an edit falls in the second of its unpacking.
@@ -40,7 +40,7 @@ class SetupFailed(CannotRun):
     """Fetching, setup or the baseline failed. The message has the command and its last lines."""
 
     def __init__(self, ending: Ending, message: str, output: bytes = b"") -> None:
-        super().__init__(f"{message}\n{quoted(output.decode(errors='replace'))}".strip())
+        super().__init__(f"{message}\n{indented_tail(output.decode(errors='replace'))}".strip())
         self.ending, self.output = ending, output
 
 
@@ -197,12 +197,14 @@ def prepare_at(bundle: Bundle, folder: Path) -> None:
         for entry in folder.iterdir():
             remove(entry)
         raise
-    write_notes(bundle, TaskShell(bundle.task, folder, folder / NOTES / "tmp", sandbox))
+    write_instructions(
+        bundle, TaskShell(bundle.task, folder, folder / INSTRUCTIONS_FOLDER / "tmp", sandbox)
+    )
 
 
-def write_notes(bundle: Bundle, shell: TaskShell) -> None:
+def write_instructions(bundle: Bundle, shell: TaskShell) -> None:
     """Leaves a person the prompt and an `activate` script, and marks which task this is."""
-    notes = shell.root / NOTES
+    notes = shell.root / INSTRUCTIONS_FOLDER
     notes.mkdir()
     shell.tmp.mkdir(exist_ok=True)
     (notes / "prompt.md").write_text(bundle.task.prompt, encoding="utf-8")
@@ -211,7 +213,7 @@ def write_notes(bundle: Bundle, shell: TaskShell) -> None:
 
 
 def check_handed_back(bundle: Bundle, folder: Path) -> None:
-    mark = folder / NOTES / "fingerprint"
+    mark = folder / INSTRUCTIONS_FOLDER / "fingerprint"
     if not mark.is_file():
         raise BadInput(f"{folder} was not made by `evallab task workspace`. Use --patch FILE.")
     if mark.read_text() != bundle.task_fingerprint:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from runner.ask_model import last_json_object
-from runner.harnesses.codex import _scripted
+from runner.harnesses.codex import scripted_args
 from runner.harnesses.protocol import Step
 from runner.harnesses.scripted_model import ScriptedModel
 from runner.judge import MalformedScores, question, scores_in
@@ -38,7 +38,7 @@ def test_codex_scores_a_diff_and_its_failures_are_errors(lab):
     ]
     lab.env["CODEX_API_KEY"] = KEY
     with ScriptedModel(steps) as model:
-        args = _scripted([], model.url)
+        args = scripted_args([], model.url)
         lab.add_harness("critic", use="codex", executable=need("codex"), args=args)
         result = lab.json("judge", "--harness", "critic", "--model", "scripted", status=3)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from generator.analysis.capabilities import capabilities, edit_measures, reference_trials
-from generator.analysis.summaries import cost_note, effort_text, efforts
+from generator.analysis.summaries import cost_note, effort_measures, effort_text
 
 
 def test_verdicts_breakdowns_and_conditions(made):
@@ -58,7 +58,7 @@ def test_edit_size_against_the_reference(made):
 def test_unknown_effort_is_not_zero(made):
     usage = {"input": 100, "output": 20, "cost_usd": 0.3, "cost_source": "estimated"}
     trials = made.trials("add", "PFF", usage=usage) + made.trials("add", "P")
-    found = efforts(trials)
+    found = effort_measures(trials)
     assert (found["cost_usd"].per_trial, found["cost_usd"].per_pass) == pytest.approx((0.3, 0.9))
     assert (found["tokens"].per_trial, found["tokens"].unknown) == (120, 1)
     assert effort_text("duration_s", found["duration_s"].per_trial) == "unknown"

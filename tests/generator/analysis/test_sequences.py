@@ -64,9 +64,9 @@ def test_for_passes_and_failures_the_interval_is_agresti_and_caffos():
 
 
 def test_a_finding_takes_four_sequences_a_side():
-    verdicts = [difference([1] * n, [0] * n, (0, 1)).verdict for n in (1, 2, 3, 4)]
+    verdicts = [difference([1] * n, [0] * n, (0, 1)).effect for n in (1, 2, 3, 4)]
     assert verdicts == ["inconclusive"] * 3 + ["helps"]
-    assert difference([0] * 4, [1] * 4, (0, 1)).verdict == "hurts"
+    assert difference([0] * 4, [1] * 4, (0, 1)).effect == "hurts"
 
 
 @pytest.mark.parametrize("sequences", [4, 10])

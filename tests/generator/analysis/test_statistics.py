@@ -14,15 +14,15 @@ from statsmodels.stats.proportion import proportion_confint
 
 from generator.analysis.statistics import (
     SCOPES,
-    Count,
+    PassCount,
     difference_interval,
     effective_size,
     holm,
-    interval,
     mean_difference,
     mean_rate,
     pass_at_k,
     pass_hat_k,
+    rate_interval,
     task_verdict,
     trials_per_task,
     trials_to_settle,
@@ -33,24 +33,28 @@ from tests.support import shared
 
 
 def counts(most=8):
-    return st.integers(1, most).flatmap(lambda n: st.builds(Count, st.integers(0, n), st.just(n)))
+    return st.integers(1, most).flatmap(
+        lambda n: st.builds(PassCount, st.integers(0, n), st.just(n))
+    )
 
 
 @given(counts(500))
 def test_one_task_has_wilsons_interval(count):
     expected = proportion_confint(*count, method="wilson")
-    assert interval([count], "these-tasks") == pytest.approx(expected, abs=1e-12)
+    assert rate_interval([count], "these-tasks") == pytest.approx(expected, abs=1e-12)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=30))
 def test_these_tasks_pool_equal_counts(passes):
     expected = proportion_confint(sum(passes), 5 * len(passes), method="wilson")
-    assert interval([Count(c, 5) for c in passes], "these-tasks") == pytest.approx(expected)
+    assert rate_interval([PassCount(c, 5) for c in passes], "these-tasks") == pytest.approx(
+        expected
+    )
 
 
 @given(st.lists(counts(), min_size=1, max_size=30))
 def test_other_tasks_are_never_better_known_than_these(tasks):
-    here, beyond = interval(tasks, "these-tasks"), interval(tasks, "tasks-like-these")
+    here, beyond = rate_interval(tasks, "these-tasks"), rate_interval(tasks, "tasks-like-these")
     assert 0 <= beyond.low <= here.low + 1e-12
     assert here.low <= mean_rate(tasks) <= here.high
     assert here.high - 1e-12 <= beyond.high <= 1
@@ -61,7 +65,7 @@ def test_other_tasks_are_never_better_known_than_these(tasks):
 def test_coverage_at_six_tasks_over_every_possible_lab(trials):
     labs = list(combinations_with_replacement(range(trials + 1), 6))
     tallies = [[lab.count(passed) for passed in range(trials + 1)] for lab in labs]
-    ends = [interval([Count(c, trials) for c in lab], "tasks-like-these") for lab in labs]
+    ends = [rate_interval([PassCount(c, trials) for c in lab], "tasks-like-these") for lab in labs]
     for mean, correlation in product([0.5, 0.8, 0.95], [0.1, 0.5, 0.9]):
         weight = 1 / correlation - 1
         one_task = stats.betabinom.pmf(
@@ -73,10 +77,10 @@ def test_coverage_at_six_tasks_over_every_possible_lab(trials):
 
 def test_effective_size_worked_by_hand():
     # m = 3/4, v = 3/32, r = 1/2, w = 1, r′ = 3/4.
-    assert effective_size([Count(4, 4), Count(4, 4), Count(3, 4), Count(1, 4)]) == pytest.approx(
-        16 / 3
-    )
-    assert effective_size([Count(5, 5)] * 12) == 12
+    assert effective_size(
+        [PassCount(4, 4), PassCount(4, 4), PassCount(3, 4), PassCount(1, 4)]
+    ) == pytest.approx(16 / 3)
+    assert effective_size([PassCount(5, 5)] * 12) == 12
 
 
 @given(st.lists(counts(7), min_size=1, max_size=4))
@@ -95,7 +99,7 @@ def test_tau_bench_published_figures():
     with shared("samples/csv/tau-bench-airline-gpt-4o.csv").open() as file:
         for row in csv.DictReader(file):
             outcomes[row["task"]].append(int(row["passed"]))
-    found = pass_hat_k([Count(sum(each), len(each)) for each in outcomes.values()])
+    found = pass_hat_k([PassCount(sum(each), len(each)) for each in outcomes.values()])
     assert [round(chance, 3) for chance in found.values()] == [0.420, 0.273, 0.220, 0.200]
 
 
@@ -141,7 +145,7 @@ def paired(most_trials=8, most_tasks=10):
 
 
 def test_failures_in_two_tasks_are_real_there_and_no_ground_for_a_ranking():
-    pairs = [(Count(5, 5), Count(passed, 5)) for passed in [0, 3] + [5] * 10]
+    pairs = [(PassCount(5, 5), PassCount(passed, 5)) for passed in [0, 3] + [5] * 10]
     assert two_sided_p(pairs, "these-tasks") == pytest.approx(2 / 252 * 10 / 45)
     assert two_sided_p(pairs, "tasks-like-these") == 0.5
     assert difference_interval(pairs, "these-tasks").low > 0
@@ -158,7 +162,7 @@ def test_one_task_is_fishers_exact_test(a, b):
 
 @given(st.lists(st.integers(0, 15), min_size=4, max_size=4).filter(any))
 def test_one_trial_a_task_is_mcnemars_exact_test_in_both_scopes(cells):
-    kinds = [(Count(a, 1), Count(b, 1)) for a, b in product([1, 0], repeat=2)]
+    kinds = [(PassCount(a, 1), PassCount(b, 1)) for a, b in product([1, 0], repeat=2)]
     pairs = [kind for kind, times in zip(kinds, cells, strict=True) for _ in range(times)]
     expected = mcnemar([cells[:2], cells[2:]], exact=True).pvalue
     assert [two_sided_p(pairs, scope) for scope in SCOPES] == pytest.approx([expected] * 2)
@@ -188,7 +192,7 @@ def test_sign_flip_test_agrees_with_scipy(pairs):
 def test_many_uneven_tasks_agree_with_the_normal_limit():
     random = np.random.default_rng(1)
     sizes = random.integers(1, 60, (400, 2)).tolist()
-    pairs = [tuple(Count(int(random.binomial(n, 0.5)), n) for n in both) for both in sizes]
+    pairs = [tuple(PassCount(int(random.binomial(n, 0.5)), n) for n in both) for both in sizes]
     gaps = np.array([float(a.rate - b.rate) for a, b in pairs])
     expected = 2 * stats.norm.sf(abs(gaps.sum()) / np.sqrt((gaps**2).sum()))
     assert two_sided_p(pairs, "tasks-like-these") == pytest.approx(expected, abs=0.02)
@@ -206,11 +210,11 @@ def test_sides_are_treated_alike_and_the_interval_never_outruns_the_test(pairs, 
 
 
 def test_exactly_five_percent_is_no_finding():
-    assert two_sided_p([(Count(1, 1), Count(0, 39))], "these-tasks") == 0.05
+    assert two_sided_p([(PassCount(1, 1), PassCount(0, 39))], "these-tasks") == 0.05
 
 
 def test_one_much_tried_task_cannot_lend_its_p_to_the_other_side():
-    pairs = [(Count(0, 50), Count(25, 50)), (Count(1, 1), Count(0, 1))]
+    pairs = [(PassCount(0, 50), PassCount(25, 50)), (PassCount(1, 1), PassCount(0, 1))]
     assert mean_difference(pairs) > 0
     assert two_sided_p(pairs, "these-tasks") == 1
 

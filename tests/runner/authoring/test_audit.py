@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runner.authoring.audit import TaskTexts, concerns_on_reading
-from runner.harnesses.codex import _scripted
+from runner.harnesses.codex import scripted_args
 from runner.harnesses.protocol import Step
 from runner.harnesses.scripted_model import ScriptedModel
 from runner.records.patches import parse_patch
@@ -69,7 +69,7 @@ def test_agent_clis_give_advice_that_decides_nothing(lab):
     lab.env["CODEX_API_KEY"] = "dummy"
     reply = json.dumps({"agree": False, "reasons": ["The prompt omits add(1, 1)."]})
     with ScriptedModel([Step(text=f"I read it.\n{reply}")]) as model:
-        args = _scripted([], model.url)
+        args = scripted_args([], model.url)
         lab.add_harness("critic", use="codex", model="m", executable=need("codex"), args=args)
         asked = ("--ask", "critic", "--ask", "vague", "--ask", "content")
         stdout = lab.evallab("task", "audit", "--strict", *asked).stdout

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from runner.authoring.history import IssueFinder
+from runner.authoring.candidates import IssueFinder
 from tests.runner.authoring.repositories import PLAIN, mined_tasks
 from tests.support import git
 

@@ -7,7 +7,7 @@ import pytest
 from typer.main import get_command
 
 from evallab.cli import app
-from runner.harnesses.codex import SETTINGS, _options, _scripted
+from runner.harnesses.codex import SETTINGS, scripted_args, settings_args
 from runner.harnesses.protocol import Step
 from runner.harnesses.scripted_model import ScriptedModel
 from tests.support import ScratchLab, need
@@ -30,8 +30,8 @@ def first_request(lab, launch):
 
 def test_codex_finds_the_instructions_and_the_skill(new_lab):
     def launch(url):
-        offline = _options({key: SETTINGS[key] for key in SETTINGS if "skills" not in key})
-        argv = [need("codex"), "exec", "--model", "m", *_scripted(offline, url), "Hello"]
+        offline = settings_args({key: SETTINGS[key] for key in SETTINGS if "skills" not in key})
+        argv = [need("codex"), "exec", "--model", "m", *scripted_args(offline, url), "Hello"]
         return argv, {"CODEX_API_KEY": "dummy"}
 
     request = first_request(new_lab, launch)
