@@ -15,7 +15,18 @@ from runner.harnesses.protocol import (
     Resumable,
     Step,
 )
-from runner.records.bundles import Bundle, Catalog, load_catalog
+from runner.records.bundles import (
+    Bundle,
+    Catalog,
+    Convention,
+    Message,
+    RunPolicy,
+    SequenceKeys,
+    Suite,
+    SuiteWorkspace,
+    Team,
+    load_catalog,
+)
 from runner.records.errors import LabError, Problem
 from runner.records.fields import EvalType, Label, Reason
 from runner.records.lab import HarnessSettings, Lab, Settings, SiteSettings, Withheld
@@ -31,15 +42,6 @@ from runner.records.outcomes import (
 )
 from runner.records.store import Runs, load_runs
 from runner.records.stored import Excluded, Exclusion, Review, Standing, StoredTrial
-from runner.records.suite import (
-    Convention,
-    Message,
-    RunPolicy,
-    SequenceKeys,
-    Suite,
-    SuiteWorkspace,
-    Team,
-)
 from runner.records.task import (
     Archive,
     Category,

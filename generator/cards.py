@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from runner.records.bundles import Bundle, Catalog
+from runner.records.bundles import Bundle, Catalog, SequenceKeys, Suite
 from runner.records.claim import Claim, Freeze
 from runner.records.fields import fingerprint
 from runner.records.lab import Lab, Settings
 from runner.records.opinions import Ballot, Judgement, Key
 from runner.records.outcomes import Regrade
 from runner.records.stored import Exclusion, Review
-from runner.records.suite import SequenceKeys, Suite
 from runner.records.task import Task
 from runner.records.text import counted, markdown_block, markdown_inline
 from runner.records.transcript import Event

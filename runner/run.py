@@ -14,12 +14,11 @@ from runner.batch import Batch, Limits, rehearse_batch, resume_attempts, run_bat
 from runner.context import Progress, RunContext
 from runner.harnesses.protocol import Rehearsable
 from runner.plan import Plan, Shard, Target, TrialPlan
-from runner.records.bundles import Bundle, Catalog, read_patch
+from runner.records.bundles import Bundle, Catalog, RunPolicy, read_patch
 from runner.records.errors import BadInput, CannotRun, did_you_mean
 from runner.records.lab import Lab
 from runner.records.store import load_runs, why_not_passed
 from runner.records.stored import StoredTrial
-from runner.records.suite import RunPolicy
 from runner.records.trial import new_id
 from runner.trial import Executor
 from runner.verify import already_verified, ensure_verified

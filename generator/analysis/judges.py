@@ -67,10 +67,10 @@ class Agreement:
 
     @property
     def status(self) -> CalibrationStatus:
-        rate_interval = self.interval
-        if not rate_interval or self.pairs < _ENOUGH_PAIRS or len(self.counts) < _ENOUGH_TASKS:
+        interval = self.interval
+        if not interval or self.pairs < _ENOUGH_PAIRS or len(self.counts) < _ENOUGH_TASKS:
             return "uncalibrated"
-        return "agrees with ballots" if rate_interval.low > 0.5 else "agreement not shown"
+        return "agrees with ballots" if interval.low > 0.5 else "agreement not shown"
 
     @property
     def sentence(self) -> str:

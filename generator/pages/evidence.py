@@ -21,14 +21,13 @@ from generator.analysis.subjects import (
 from generator.analysis.summaries import Group, Total, group_trials, totals_of
 from generator.gates.reports import Report
 from generator.pages import addresses
-from runner.records.bundles import Bundle, Catalog
+from runner.records.bundles import Bundle, Catalog, SequenceKeys
 from runner.records.errors import BadInput
 from runner.records.lab import SiteSettings, Withheld
 from runner.records.opinions import Opinions
 from runner.records.outcomes import CheckResult, Grading
 from runner.records.store import why_not_passed
 from runner.records.stored import StoredTrial
-from runner.records.suite import SequenceKeys
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from runner.grading import (
     check_limits,
     grade_change,
 )
+from runner.records.bundles import Convention, Message, SequenceKeys
 from runner.records.outcomes import outcome_of
 from runner.records.redaction import Redactor
-from runner.records.suite import Convention, Message, SequenceKeys
 from runner.records.trial import Branch, ConventionResult, Round
 from runner.trial import VerifiedTask
 from runner.workspace.git import GitFailed, git

@@ -12,11 +12,10 @@ from runner.context import RunContext
 from runner.dialogue import Dialogue, TakeTurn, is_memory
 from runner.grading import GradingResult
 from runner.harnesses.protocol import Harness
-from runner.records.bundles import Bundle
+from runner.records.bundles import Bundle, SequenceKeys
 from runner.records.lab import Lab
 from runner.records.sequence_runs import step_of
 from runner.records.stored import StoredTrial
-from runner.records.suite import SequenceKeys
 from runner.records.text import counted, shorten
 from runner.records.trial import MEMORY_FILE, Conversation, Round, SequenceStep
 from runner.sequences.review import BaseBranch, StepReviewer, TeamMessages, UnsharedBranch

@@ -13,10 +13,9 @@ from pathlib import Path
 from runner.actors import reference_patch
 from runner.context import RunContext
 from runner.grading import protected_files
-from runner.records.bundles import Bundle
+from runner.records.bundles import Bundle, Team
 from runner.records.errors import BadInput, CannotRun, Problem
 from runner.records.patches import parse_patch
-from runner.records.suite import Team
 from runner.records.text import counted
 from runner.records.trial import Branch, Landed, PassedOver
 from runner.sequences.review import Submission

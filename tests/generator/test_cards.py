@@ -6,9 +6,8 @@ import pytest
 
 from generator.cards import card_files, stamp_schema, write_cards
 from generator.gates.audit import drift
-from runner.records.bundles import load_catalog
+from runner.records.bundles import Suite, load_catalog
 from runner.records.lab import Lab
-from runner.records.suite import Suite
 from runner.records.task import Task
 from tests.generator.pages.reading import files_of
 from tests.support import CHECKOUT, commit, git, write_files

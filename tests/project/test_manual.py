@@ -8,8 +8,8 @@ import pytest
 import typer.main
 
 from evallab.cli import app
+from runner.records.bundles import Suite
 from runner.records.outcomes import ENDING_RULES
-from runner.records.suite import Suite
 from runner.records.task import Task
 from runner.records.yaml_file import parse_yaml, validate
 from tests.project.manual import DOCS, blocks, follow
