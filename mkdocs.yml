@@ -11,7 +11,8 @@ plugins:
       guide_order:
         [quickstart, codex-baseline, starter-suite, tasks, suites, mining, running, harnesses,
          trust, turns, containers, scale, statistics, reviews, second-opinions, reports, gates,
-         site, publishing, import, export, commands, records, new-harness, glossary]
+         site, publishing, import, export, commands, records, new-harness,
+         architecture, glossary]
       guide_sections: {adr: Decisions}
 
 validation:

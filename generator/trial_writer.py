@@ -130,8 +130,8 @@ def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | 
     """Writes each trial's page and returns their bytes. With no frame: the twins alone, and 0."""
     share = _trial_share(evidence.trials, evidence.settings.max_megabytes)
     jobs = [
-        _TrialPageJob(trial, setting, f"{target}/trials/{trial.result.task}/{trial.id}")
-        for trial, setting in trials_with_contexts(evidence, share, attach=frame is not None)
+        _TrialPageJob(trial, context, f"{target}/trials/{trial.result.task}/{trial.id}")
+        for trial, context in trials_with_contexts(evidence, share, attach=frame is not None)
     ]
     shutil.rmtree(target / "trials", ignore_errors=True)
     for task in {job.trial.result.task for job in jobs}:
@@ -154,7 +154,7 @@ def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | 
 
 class _TrialPageJob(NamedTuple):
     trial: StoredTrial
-    setting: TrialPageContext
+    context: TrialPageContext
     folder: str
 
 
@@ -185,11 +185,11 @@ def _cache_keys(jobs: Sequence[_TrialPageJob], frame: Frame) -> Iterator[str]:
     code = [p for folder in folders for kind in ("*.py", "*.html") for p in folder.rglob(kind)]
     common = sha256(b"".join(map(Path.read_bytes, sorted(code))) + repr(frame).encode())
     starts = {}
-    for trial, setting, _ in jobs:
-        if id(setting) not in starts:
-            starts[id(setting)] = common.copy()
-            starts[id(setting)].update(repr(setting).encode())
-        key = starts[id(setting)].copy()
+    for trial, context, _ in jobs:
+        if id(context) not in starts:
+            starts[id(context)] = common.copy()
+            starts[id(context)].update(repr(context).encode())
+        key = starts[id(context)].copy()
         for record in (trial.result, *trial.regrades, *trial.exclusions, *trial.reviews):
             key.update(record.model_dump_json().encode())
         yield key.hexdigest()[:32]
@@ -209,7 +209,7 @@ def _write_pages(jobs: Sequence[_TrialPageJob], frame: Frame | None) -> Iterator
 
 
 def _write_page(job: _TrialPageJob, frame: Frame | None) -> list[str]:
-    view: TrialView | None = TrialView(job.trial, job.setting)
+    view: TrialView | None = TrialView(job.trial, job.context)
     while view is not None:  # Until the page fits its share, or can be cut no further.
         page = trial_page(view)
         texts = {"index.md": page_markdown(page).encode()}

@@ -102,7 +102,7 @@ class BlindRank:
 
 @dataclass(frozen=True)
 class BlindRanking:
-    """Contestants ranked by blind choices."""
+    """Subjects ranked by blind choices."""
 
     votes: Sequence[Vote]
     """They link all their subjects, and are all by people or all by models."""

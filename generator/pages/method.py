@@ -16,7 +16,7 @@ from generator.pages.evidence import SiteEvidence
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Code, Inline, Link
 from runner.records.errors import Problem
-from runner.records.text import counted
+from runner.records.text import counted, guard_formulas
 from runner.records.trial import LOCAL
 
 FAIR = ("Fair", "An agent's trial that is neither excluded nor stale. Only these enter a rate.")
@@ -194,8 +194,7 @@ def _csv_cells(row: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
         elif name.startswith("interval") and value:
             yield from zip((f"{name}_low", f"{name}_high"), value, strict=True)
         elif isinstance(value, str):
-            # A spreadsheet would run it as a formula.
-            yield name, f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+            yield name, guard_formulas(value)
         else:
             yield name, value
 

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from runner.harnesses.reading import JsonValue
 from runner.importers.storing import TaskNames
-from runner.importers.table import guard_formulas
 from runner.records.fields import EvalType
 from runner.records.stored import DIFF, StoredTrial
-from runner.records.text import clean
+from runner.records.text import clean, guard_formulas
 from runner.records.transcript import TOOL_CALLS, Event
 from runner.records.trial import LOCAL, Usage, sum_known
 

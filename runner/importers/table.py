@@ -34,7 +34,7 @@ from runner.importers.source import (
 from runner.records.errors import BadInput, Problem
 from runner.records.fields import EvalType, Label, Reason, fingerprint
 from runner.records.outcomes import Ending, Flag
-from runner.records.text import clean, counted
+from runner.records.text import clean, counted, unguard_formulas
 from runner.records.trial import Kind, Usage, usage_from_whole_prompt
 
 if TYPE_CHECKING:
@@ -76,21 +76,7 @@ _UNKNOWN = {"", "-", "–", "—", "n/a", "na", "#n/a", "nan", "null", "none"}
 _NO_SCORE = _UNKNOWN | {"error", "excluded", "skipped"}
 _GROUPING = re.compile(r"[\s'’]")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
-# Where semicolons separate columns, a spreadsheet starts a new cell after each.
-_START = r"(?:^|(?<=;))"
-_FORMULA = r"(?=['\"\s]*[=+\-@＝＋－＠])"
-_UNGUARDED = re.compile(_START + _FORMULA)
-_GUARDED = re.compile(f"{_START}'{_FORMULA}")
 _Value = TypeVar("_Value")
-
-
-def guard_formulas(text: str) -> str:
-    """Keeps a spreadsheet from running a cell as a formula, in a way that can be undone."""
-    return _UNGUARDED.sub("'", text)
-
-
-def _unguard_formulas(text: str) -> str:
-    return _GUARDED.sub("", text) if "'" in text else text
 
 
 def _read_table(file: FoundFile, options: ImportOptions) -> ImportSource | None:
@@ -288,7 +274,7 @@ class _TableRow:
         cell = self.cells.get(column, "")
         if not (cell.isascii() and cell.isprintable()):
             cell = normalize("NFC", clean(cell))
-        return _unguard_formulas(cell) if self.from_sheet else cell
+        return unguard_formulas(cell) if self.from_sheet else cell
 
     def needed(self, column: str, otherwise: str | None = None) -> str:
         if value := self.text(column) or otherwise:

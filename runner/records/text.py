@@ -7,6 +7,11 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _IN_A_WORD = string.ascii_letters + string.digits + "_-"
 _MARKUP = re.compile(r"[\\`*\[\]<&|{}#!~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=:>]|(?<=^\d)[.)]")
+# Where semicolons separate columns, a spreadsheet starts a new cell after each.
+_CELL_START = r"(?:^|(?<=;))"
+_FORMULA = r"(?=['\"\s]*[=+\-@＝＋－＠])"
+_UNGUARDED = re.compile(_CELL_START + _FORMULA)
+_GUARDED = re.compile(f"{_CELL_START}'{_FORMULA}")
 
 
 def clean(text: str) -> str:
@@ -48,3 +53,13 @@ def markdown_block(text: str, language: str = "text") -> str:
     text = clean(text).rstrip("\n")
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+def guard_formulas(text: str) -> str:
+    """Keeps a spreadsheet from running a cell as a formula, in a way that can be undone."""
+    return _UNGUARDED.sub("'", text)
+
+
+def unguard_formulas(text: str) -> str:
+    """Returns a cell as it was before `guard_formulas`."""
+    return _GUARDED.sub("", text) if "'" in text else text

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.importers.table import _Decimals, _unguard_formulas, _whole_number, guard_formulas
+from runner.importers.table import _Decimals, _whole_number
+from runner.records.text import guard_formulas, unguard_formulas
 from tests.runner.importers.foreign import (
     buckets,
     by_task,
@@ -108,7 +109,7 @@ def test_amounts_survive_either_decimal_mark(cents, european):
 
 @given(st.text("=+-@';\" a1", max_size=8))
 def test_guarding_against_formulas_can_be_undone(text):
-    assert _unguard_formulas(guard_formulas(text)) == text
+    assert unguard_formulas(guard_formulas(text)) == text
     assert not any(
         cell.strip('" ').startswith(tuple("=+-@")) for cell in guard_formulas(text).split(";")
     )
