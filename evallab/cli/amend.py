@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from evallab.cli.options import (
-    By,
+    ByFlag,
     Jobs,
     Json,
     ProgressStyle,
@@ -116,7 +116,7 @@ def review(
         Option(metavar="N=FACT", help="What question N really asked for, or N=none. Repeatable."),
     ] = None,
     reviewer: Annotated[str | None, Option(metavar="NAME", help="It is published.")] = None,
-    by: By = "person",
+    by: ByFlag = "person",
     select: SelectFlag = None,
     json: Json = False,
 ) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evallab.cli.options import (
-    By,
+    ByFlag,
     Jobs,
     Json,
     ProgressStyle,
@@ -80,7 +80,7 @@ def score(
         list[Path] | None,
         typer.Argument(metavar="[BALLOT]...", help="As downloaded. Without any, only rank."),
     ] = None,
-    by: By = "person",
+    by: ByFlag = "person",
     json: Json = False,
 ) -> None:
     """Store ballots, and rank the harnesses by all the stored ones."""

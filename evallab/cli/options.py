@@ -37,7 +37,7 @@ SelectFlag = Annotated[
     typer.Option("--select", metavar="SELECT", help="Only this task, suite or glob. Repeatable."),
 ]
 """For a command whose own arguments leave no place for `Select`."""
-By = Annotated[
+ByFlag = Annotated[
     Literal["person", "model"], typer.Option(case_sensitive=False, help="Whose opinion it is.")
 ]
 Jobs = Annotated[

@@ -246,6 +246,6 @@ def group_address(group: Group) -> str:
     return addresses.imported_task_address(group.suite, group.task)
 
 
-def read_text(path: Path) -> str:
+def stored_text(path: Path) -> str:
     """Returns a file's text whatever its bytes, and nothing if the file is missing."""
     return path.read_bytes().decode(errors="replace") if path.is_file() else ""

@@ -6,7 +6,7 @@ from generator.analysis.asking import asking_rows
 from generator.analysis.wording import listed
 from generator.cards import FACT_COLUMNS, about_facts, fact_rows, source_details
 from generator.pages import addresses, cells, tables
-from generator.pages.evidence import SiteEvidence, read_text, shown_parts
+from generator.pages.evidence import SiteEvidence, shown_parts, stored_text
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, joined
 from generator.render.excerpts import diff_excerpts
@@ -146,7 +146,10 @@ def _hidden_files(evidence: SiteEvidence, bundle: Bundle) -> Iterator[b.Block]:
     names = list(bundle.hidden_files)
     shown = names[:_MOST_HIDDEN_FILES]
     for name in shown:
-        text, room = read_text(bundle.hidden_files[name]), _MOST_CHARACTERS_OF_SOURCE // len(shown)
+        text, room = (
+            stored_text(bundle.hidden_files[name]),
+            _MOST_CHARACTERS_OF_SOURCE // len(shown),
+        )
         source = "A binary file." if "\0" in text else shorten(text, room)
         yield b.Folded(["Hidden from the agent: ", Code(name)], [b.Verbatim(source)])
     if others := names[_MOST_HIDDEN_FILES:]:
@@ -184,7 +187,9 @@ def _reference(evidence: SiteEvidence, bundle: Bundle) -> Iterator[b.Block]:
     if reference := evidence.references.get(bundle.id):
         if not shown_parts(reference, evidence.settings.withhold).diff:
             yield cells.withheld_notice("reference patches")
-        elif diffs := diff_excerpts(read_text(reference.folder / DIFF), _MOST_CHARACTERS_OF_SOURCE):
+        elif diffs := diff_excerpts(
+            stored_text(reference.folder / DIFF), _MOST_CHARACTERS_OF_SOURCE
+        ):
             yield b.Folded("The reference's change", diffs)
 
 

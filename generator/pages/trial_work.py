@@ -9,7 +9,7 @@ from generator.analysis.asking import Asking
 from generator.analysis.capabilities import file_overlap
 from generator.analysis.wording import listed, percent
 from generator.pages import addresses, cells
-from generator.pages.evidence import read_text
+from generator.pages.evidence import stored_text
 from generator.pages.trial_view import TrialView
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Inline, Link, joined
@@ -160,7 +160,7 @@ def diff_blocks(
 ) -> Iterator[b.Block]:
     """Yields the stored diff file by file, or as plain text if it is no unified diff."""
     result = view.trial.result
-    patch = read_text(view.trial.folder / DIFF)
+    patch = stored_text(view.trial.folder / DIFF)
     if not patch.strip():
         recorded = DIFF in result.files or result.lines_added == 0
         yield b.Paragraph("No file was changed." if recorded else "No diff was recorded.")
@@ -223,14 +223,14 @@ def _round(view: TrialView, number: int, each: Round, allowance: int) -> Iterato
         yield b.Bullets(list(each.comments))
     for result in each.conventions:
         if result.log and not result.kept and view.shown.output:
-            log = shorten(read_text(view.trial.folder / result.log), max(allowance // 8, 200))
+            log = shorten(stored_text(view.trial.folder / result.log), max(allowance // 8, 200))
             yield b.Folded(["What ", Code(result.id), " printed"], [b.Verbatim(log)])
     files = view.trial.result.files
     if not each.diff or not view.shown.diff:
         return
     if files.get(each.diff) == files.get(DIFF):
         yield b.Paragraph(Link("Its change is the final one.", "#change"), "small")
-    elif patch := read_text(view.trial.folder / each.diff):
+    elif patch := stored_text(view.trial.folder / each.diff):
         diffs = diff_excerpts(patch, allowance)
         plain = b.Verbatim(shorten(patch, allowance))
         yield b.Folded("The change as it was reviewed", diffs or [plain])
@@ -267,7 +267,7 @@ def _memory(view: TrialView) -> Iterator[b.Block]:
     if not (view.shown.transcript and view.shown.diff):
         yield cells.withheld_notice("an agent's memory")
         return
-    text = shorten(read_text(view.trial.folder / MEMORY_FILE), max(view.allowance // 10, 200))
+    text = shorten(stored_text(view.trial.folder / MEMORY_FILE), max(view.allowance // 10, 200))
     yield b.Folded("As this step left it", [b.Verbatim(text)])
 
 
@@ -302,7 +302,7 @@ def _check_details(view: TrialView, check: CheckResult, room: int) -> Iterator[b
         yield b.Bullets(lines, style="rows")
     if more := len(check.failed_tests) - len(tests):
         yield b.Paragraph(f"{counted(more, 'more test')} left out.", "small")
-    if check.log and (log := read_text(view.trial.folder_of(view.trial.grading) / check.log)):
+    if check.log and (log := stored_text(view.trial.folder_of(view.trial.grading) / check.log)):
         limit = min(room, _LOG_OF_A_PASS if check.passed else 8_000)
         yield b.Verbatim(shorten(log.strip("\n"), limit))
 

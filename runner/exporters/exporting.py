@@ -12,7 +12,7 @@ from runner.exporters.harbor import write_harbor_task
 from runner.exporters.trials import (
     OutgoingTrial,
     csv_lines,
-    json_lines,
+    jsonl_lines,
     write_atif,
     write_predictions,
 )
@@ -21,7 +21,7 @@ from runner.records.errors import BadInput
 from runner.records.lab import Lab
 from runner.records.stored import StoredTrial
 
-TABLES = {"csv": csv_lines, "jsonl": json_lines}
+TABLES = {"csv": csv_lines, "jsonl": jsonl_lines}
 _TRIAL_FOLDERS = {"atif": write_atif, "swe-bench": write_predictions}
 
 

@@ -42,7 +42,7 @@ def csv_lines(trials: Iterable[OutgoingTrial]) -> Iterator[str]:
         yield line.getvalue()
 
 
-def json_lines(trials: Iterable[OutgoingTrial]) -> Iterator[str]:
+def jsonl_lines(trials: Iterable[OutgoingTrial]) -> Iterator[str]:
     return (json.dumps(_row(trial)) for trial in trials)
 
 

@@ -18,12 +18,11 @@ from runner.importers.source import (
     ImportSource,
     IncomingTrial,
     StatedFigure,
-    bad_file,
     collect_problems,
     read_json,
 )
 from runner.importers.storing import FULL_MARKS, UNKNOWN_HARNESS, ImportWriter, TrialIndex
-from runner.records.errors import Problem
+from runner.records.errors import Problem, bad_file
 from runner.records.lab import Lab
 from runner.records.outcomes import ENDING_RULES, Outcome
 from runner.records.store import read_trial

@@ -16,7 +16,6 @@ from runner.importers.source import (
     IncomingEvidence,
     IncomingTrial,
     StatedFigure,
-    bad_file,
     decode_text,
     number_in,
     parse_json,
@@ -26,7 +25,7 @@ from runner.importers.source import (
     version_in,
 )
 from runner.importers.transcripts import read_chat
-from runner.records.errors import BadInput, did_you_mean
+from runner.records.errors import BadInput, bad_file, did_you_mean
 from runner.records.text import shorten
 from runner.records.trial import Usage, sum_known, sum_usage, with_reported_cost
 

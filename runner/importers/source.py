@@ -13,7 +13,7 @@ from typing import Literal
 
 from runner.harnesses.protocol import Reading
 from runner.harnesses.reading import LARGEST_NUMBER, JsonValue
-from runner.records.errors import BadInput, Problem
+from runner.records.errors import BadInput, Problem, bad_file
 from runner.records.fields import EvalType, Label, Reason
 from runner.records.outcomes import Ending, FailedTest, Flag, Tally
 from runner.records.trial import Kind, Usage
@@ -125,10 +125,6 @@ class ImportSource:
     stated: list[StatedFigure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-
-
-def bad_file(place: Path | str, message: str, line: int | None = None) -> BadInput:
-    return BadInput(problems=[Problem(str(place), message, line)])
 
 
 @contextmanager

@@ -25,13 +25,12 @@ from runner.importers.source import (
     ImportOptions,
     ImportSource,
     IncomingTrial,
-    bad_file,
     digest,
     json_lines,
     parse_json,
     read_text,
 )
-from runner.records.errors import BadInput, Problem
+from runner.records.errors import BadInput, Problem, bad_file
 from runner.records.fields import EvalType, Label, Reason, fingerprint
 from runner.records.outcomes import Ending, Flag
 from runner.records.text import clean, counted, unguard_formulas

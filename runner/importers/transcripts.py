@@ -12,13 +12,12 @@ from runner.harnesses.reading import JsonValue
 from runner.importers.discovery import Importer
 from runner.importers.source import (
     IncomingEvidence,
-    bad_file,
     file_within,
     read_json,
     read_log,
     version_in,
 )
-from runner.records.errors import BadInput
+from runner.records.errors import BadInput, bad_file
 from runner.records.transcript import Event, OpenEvent, TranscriptBuilder
 from runner.records.trial import Usage, sum_known, usage_from_whole_prompt, with_reported_cost
 

@@ -16,7 +16,7 @@ from runner.records.errors import BadInput, Problem, did_you_mean
 from runner.records.fields import (
     AnyCase,
     Authored,
-    Commit,
+    CommitId,
     Name,
     OneOrMany,
     Text,
@@ -62,7 +62,7 @@ class Message(Authored):
 class Team(Authored):
     """Teammates, who push commits and send messages while the agent works."""
 
-    until: Commit | None = None
+    until: CommitId | None = None
     """The repository's commits are replayed up to this one. Without it, the team only talks."""
     commits: int = Field(default=1, gt=0, le=50)
     """How many commits land between two rounds."""

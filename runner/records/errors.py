@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,10 @@ class Interrupted(LabError):
     exit_status = 130
 
 
-def bad_file(file: str, message: str, line: int | None = None, fix: str | None = None) -> BadInput:
-    return BadInput(problems=[Problem(file, message, line, fix)])
+def bad_file(
+    file: Path | str, message: str, line: int | None = None, fix: str | None = None
+) -> BadInput:
+    return BadInput(problems=[Problem(str(file), message, line, fix)])
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from runner.records.fields import (
     AnyCase,
     Authored,
-    Commit,
+    CommitId,
     EvalType,
     FirstDay,
     InnerPath,
@@ -98,7 +98,7 @@ class Archive(Authored):
 class WorkspaceKeys(Authored):
     """The keys that a task sets itself, or that its suite sets for it."""
 
-    commit: Commit | None = None
+    commit: CommitId | None = None
     """The commit to start from, all 40 digits."""
     archive: Archive | None = None
     """Start from this release instead of a clone."""
@@ -172,7 +172,7 @@ class Reference(Authored):
 
     type: Annotated[Literal["patch", "commit"], AnyCase]
     path: BundleFile | None = None
-    commit: Commit | None = None
+    commit: CommitId | None = None
 
     @model_validator(mode="after")
     def _names_its_artifact(self) -> Self:
@@ -210,7 +210,7 @@ class Task(WorkspaceKeys):
     """Whether a fix is published, and so may be in a model's training data."""
     fixed_in: str | None = None
     """The upstream release that holds the fix."""
-    fix_commit: Commit | None = None
+    fix_commit: CommitId | None = None
     """The commit that the task was mined from. `task mine` passes over it from then on."""
     fix_date: FirstDay | None = None
     """When the fix was first written. Pages hold it against a model's training cut-off."""
