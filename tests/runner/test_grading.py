@@ -1,7 +1,12 @@
 """Ways to a pass without the fix."""
 
-import pytest
+from xml.sax.saxutils import quoteattr
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runner.grading import read_report
 from tests.runner.helpers import add_pytest_task, said
 from tests.support import FIX, commit, git
 
@@ -112,3 +117,33 @@ def test_a_patch_that_hangs_the_checks_fails(lab):
     lab.add_task(test=[{"run": "python3 -S check.py", "timeout": 3}])
     result = lab.attempt("echo 'import time; time.sleep(600)' >> calc.py")
     assert (result["outcome"], result["checks"][0]["exit_code"]) == ("failed", None)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["a", "b", "<c & d>"]), st.sampled_from(["", "failure", "skipped"])
+        ),
+        max_size=8,
+    ),
+    st.sampled_from(["<testsuite>{}</testsuite>", "<testsuites>{}</testsuites>"]),
+    st.sampled_from(["{}", "<testsuite>{}</testsuite>"]),
+)
+def test_a_report_has_no_faults_against_itself_but_its_failures(cases, outer, inner):
+    body = "".join(
+        f"<testcase name={quoteattr(name)}>{f'<{end}/>' if end else ''}</testcase>"
+        for name, end in cases
+    )
+    report = read_report(outer.format(inner.format(body)).encode(), str)
+    assert report.passed == [name for name, end in cases if not end]
+    tally, faults = report.against([*report.passed, "gone"])
+    assert [fault.name for fault in faults] == [
+        *(n for n, end in cases if end == "failure"),
+        "gone",
+    ]
+    assert tally.missing == 1
+
+
+@given(st.binary(max_size=80))
+def test_junk_is_no_report(content):
+    assert read_report(content, str) is None
