@@ -1,14 +1,23 @@
 BIN := $(CURDIR)/.venv/bin
 INSTALLERS := $(wildcard tests/*/install.sh tests/*/*/install.sh)
 
-.PHONY: help demo test lint tools verify-changed $(INSTALLERS)
+# The tests that need no network, browser, container or agent CLI, and that take seconds.
+QUICK := tests/released/test_surface.py tests/released/test_cards.py tests/evallab/test_api.py \
+	tests/generator/analysis tests/generator/gates tests/runner/records tests/runner/importers \
+	tests/runner/harnesses/test_reading.py tests/runner/test_flags.py tests/runner/test_manual.py
+
+.PHONY: help demo quick test lint tools verify-changed $(INSTALLERS)
 
 help:
 	@echo "make demo   verify a real task, rehearse with Codex CLI and build a site; needs no login"
+	@echo "make quick  run the linters and the quick tests, in under a minute"
 	@echo "make test   install what the tests need, then run the linters and the tests"
 
 demo: .venv/installed
 	@"$(BIN)/python" scripts/demo.py
+
+quick: lint
+	"$(BIN)/pytest" -q -n auto --dist worksteal $(QUICK) $(PYTEST_ARGS)
 
 test: .venv/installed
 	@$(MAKE) --no-print-directory -j 3 lint tools

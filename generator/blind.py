@@ -17,7 +17,7 @@ from generator.analysis.capabilities import reference_trials
 from generator.analysis.comparisons import compare
 from generator.analysis.subjects import bundle_of, is_published, select_trials
 from generator.analysis.summaries import Group, group_trials, require_named_trials
-from generator.render.excerpts import MAX_FILES, DiffExcerpt, diff_excerpts
+from generator.render.excerpts import DiffExcerpt, diff_excerpts, files_left_out
 from runner.records.bundles import Bundle, Catalog, load_catalog
 from runner.records.errors import BadInput, Problem
 from runner.records.lab import Lab
@@ -415,7 +415,7 @@ def _masked_change(shown: ShownTrial, mask: Mask) -> ShownChange:
         )
         for file in shown.files
     ]
-    more = max(len(shown.trial.result.changed_files) - MAX_FILES, 0)
+    more = files_left_out(_read_diff(shown.trial), shown.files) if shown.files else 0
     # Sorted anew, or a file's place would hint at the name that was hidden in it.
     return ShownChange(sorted(files, key=lambda file: file.path), more)
 

@@ -15,7 +15,7 @@ from runner.context import Progress, RunContext
 from runner.harnesses.protocol import Rehearsable
 from runner.plan import Plan, Shard, Target, TrialPlan
 from runner.records.bundles import Bundle, Catalog, RunPolicy, read_patch
-from runner.records.errors import BadInput, CannotRun, did_you_mean
+from runner.records.errors import BadInput, CannotRun, Interrupted, did_you_mean
 from runner.records.lab import Lab
 from runner.records.store import load_runs, why_not_passed
 from runner.records.stored import StoredTrial
@@ -112,11 +112,12 @@ def run_trials(
 ) -> RunResult:
     """Runs what the options ask for, and returns the trials."""
     with _prepare(lab, catalog, options, progress) as run:
+        for task, why in run.skipped.items():
+            progress.note(f"Skipped {task}: it {why}.")
         if run.plan is None:
-            batch = Batch([_run_manual(run, bundle, options, wait) for bundle in run.bundles])
+            bundles = run.bundles[: options.max_trials]
+            batch = Batch([_run_manual(run, bundle, options, wait) for bundle in bundles])
         else:
-            for task, why in run.skipped.items():
-                progress.note(f"Skipped {task}: it {why}.")
             limits = _limits(options, run.policies.values(), run.executor.usual_jobs)
             if options.rehearse:
                 batch = rehearse_batch(run.executor, run.plan, limits.jobs)
@@ -348,12 +349,14 @@ def _pause(context: RunContext, workspace: Workspace, wait: WaitForPerson) -> No
     write_instructions(workspace.bundle, workspace.shell)
     try:
         wait(workspace)
-    except (KeyboardInterrupt, BadInput):
+    except (KeyboardInterrupt, BadInput) as error:
         if patch := workspace.change().patch:
             saved = context.lab.state("unfinished") / f"{workspace.bundle.id}-{new_id()}.patch"
             saved.write_bytes(patch)
             shown = context.lab.relative(saved)
             context.progress.note(f"Your change so far is in {shown}. Hand it in with --patch.")
+        if isinstance(error, KeyboardInterrupt):  # Running again would not resume this change.
+            raise Interrupted("Interrupted.") from None
         raise
 
 

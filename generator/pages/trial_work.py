@@ -14,11 +14,11 @@ from generator.pages.trial_view import TrialView
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Inline, Link, joined
 from generator.render.excerpts import (
-    MAX_FILES,
     CitedLine,
     DiffExcerpt,
     TranscriptExcerpt,
     diff_excerpts,
+    files_left_out,
 )
 from runner.records.outcomes import CheckResult
 from runner.records.stored import DIFF, TRANSCRIPT, StepPointer
@@ -166,7 +166,7 @@ def diff_blocks(
         yield b.Paragraph("No file was changed." if recorded else "No diff was recorded.")
     elif diffs := diff_excerpts(patch, allowance, cited):
         yield from diffs
-        if (more := len(result.changed_files) - MAX_FILES) > 0:
+        if more := files_left_out(patch, diffs):
             yield b.Paragraph(f"{counted(more, 'more file')} left out.", "small")
     else:
         yield b.Verbatim(shorten(patch, allowance))

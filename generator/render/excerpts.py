@@ -9,7 +9,7 @@ from runner.records.patches import FilePatch, parse_patch
 from runner.records.text import clean, shorten
 from runner.records.transcript import Event
 
-MAX_FILES = 100
+_MAX_FILES = 100
 _LONGEST_LINE = 500
 _MARKUP_PER_LINE = 50
 _LONGEST_TEXT = 20_000
@@ -102,7 +102,7 @@ def diff_excerpts(
     A cited line is always kept, and gets an anchor.
     """
     parsed = parse_patch(_clean_quickly(patch).encode())
-    files = parsed.files[:MAX_FILES] if parsed.is_whole else []
+    files = parsed.files[:_MAX_FILES] if parsed.is_whole else []
     anchors = {line: f"line-{number}" for number, line in enumerate(cited, 1)}
     diffs: dict[int, DiffExcerpt] = {}
     # Smallest first, so that one generated file cannot crowd out the real change.
@@ -120,6 +120,13 @@ def diff_excerpts(
             clean(file.path), len(file.added), len(file.removed), _status(file), kept, omitted
         )
     return [diffs[index] for index in sorted(diffs)]
+
+
+def files_left_out(patch: str, shown: Sequence[DiffExcerpt]) -> int:
+    """Counts the files of a patch that `diff_excerpts` had no room for."""
+    if len(shown) < _MAX_FILES:
+        return 0
+    return len(parse_patch(_clean_quickly(patch).encode()).files) - len(shown)
 
 
 def common_size_limit(sizes: list[int], room: int, most: int) -> int:

@@ -14,6 +14,10 @@ _HUNK = re.compile(rb"@@ -(\d{1,12})(?:,(\d{1,12}))? \+(\d{1,12})(?:,(\d{1,12}))
 _QUOTED = re.compile(rb'"((?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*)"')
 _MOVE = re.compile(rb"(?:rename|copy) (from|to) (.*)")
 _GIT_HEADER = b"diff --git "
+_BINARY = re.compile(rb"Binary files (.+) and (.+) differ")
+# How git, and `diff -N` in any time zone, name the side on which a file does not exist.
+_ABSENT = re.compile(rb"/dev/null(\s|$)|.*\t19(69-12-31|70-01-01) ")
+_MAIL_SIGNATURE = (b"-- \n", b"-- \r\n")
 
 
 class DiffLine(NamedTuple):
@@ -113,7 +117,7 @@ class Patch:
 
     files: list[FilePatch] = field(default_factory=list)
     is_whole: bool = True
-    """False if it is no diff at all, or a hunk lacks lines: it was cut, or written by a model."""
+    """False if it is no diff, or a hunk has too few or too many lines, as a model's may."""
 
     @property
     def changed_files(self) -> list[str]:
@@ -151,31 +155,52 @@ def parse_patch(content: bytes) -> Patch:
         line, at = lines[at], at + 1
         file = patch.files[-1] if patch.files else None
         if line.startswith(_GIT_HEADER):
-            patch.files.append(_start_git_file(line))
-        elif line.startswith(b"--- ") and at < len(lines) and lines[at].startswith(b"+++ "):
-            if file is None or file.hunks:
-                patch.files.append(file := FilePatch())
-            _read_names(file, line, lines[at])
+            path = _common_path(*_halves(line.removeprefix(_GIT_HEADER).rstrip(b"\r\n")))
+            patch.files.append(FilePatch(path, path, header=[line]))
+        elif _names_are_at(lines, at - 1):
+            if not _in_git_header(file):
+                patch.files.append(FilePatch())
+            _read_names(patch.files[-1], line, lines[at])
             at += 1
+            patch.is_whole &= not _stray_change_follows(lines, at)
         elif numbers := _HUNK.match(line):
             hunk, is_whole = _read_hunk(numbers, lines, at)
             at += len(hunk.lines)
-            patch.is_whole &= is_whole and file is not None
+            patch.is_whole &= is_whole and file is not None and not _stray_change_follows(lines, at)
             if file:
                 file.hunks.append(hunk)
-        elif file and not file.hunks:
+        elif file and _in_git_header(file):
             _read_git_header_line(file, line)
+        elif binary := _BINARY.match(line):
+            path = _common_path(binary[1], binary[2])
+            patch.files.append(FilePatch(path, path, is_binary=True, header=[line]))
     if content.strip() and not patch.files:
         patch.is_whole = False
     return patch
 
 
-def _start_git_file(line: bytes) -> FilePatch:
+def _names_are_at(lines: list[bytes], at: int) -> bool:
+    return [line[:4] for line in lines[at : at + 2]] == [b"--- ", b"+++ "]
+
+
+def _stray_change_follows(lines: list[bytes], at: int) -> bool:
+    """Says whether the next line that is no context is a change that no hunk's header counts."""
+    while at < len(lines) and lines[at][:1].isspace():
+        at += 1
+    if at == len(lines) or lines[at] in _MAIL_SIGNATURE or _names_are_at(lines, at):
+        return False
+    return lines[at].startswith((b"+", b"-", b"@@")) and not _HUNK.match(lines[at])
+
+
+def _halves(names: bytes) -> tuple[bytes, bytes]:
     # Names may hold spaces, so only their being equal tells where the second starts.
     # If they differ, the lines about a rename or a copy give both.
-    names = line.removeprefix(_GIT_HEADER).rstrip(b"\r\n")
-    path = _path(names[len(names) // 2 + 1 :]).removeprefix("b/")
-    return FilePatch(path, path, header=[line])
+    middle = len(names) // 2
+    return names[:middle], names[middle + 1 :]
+
+
+def _in_git_header(file: FilePatch | None) -> bool:
+    return file is not None and not file.hunks and file.header[0].startswith(_GIT_HEADER)
 
 
 def _read_git_header_line(file: FilePatch, line: bytes) -> None:
@@ -192,14 +217,24 @@ def _read_git_header_line(file: FilePatch, line: bytes) -> None:
 
 
 def _read_names(file: FilePatch, old_line: bytes, new_line: bytes) -> None:
-    old, new = _path(old_line[4:]), _path(new_line[4:])
     moved = any(map(_MOVE.match, file.header))
     file.header += [old_line, new_line]
-    if moved:
-        return
-    file.new_path = None if new == os.devnull else new.removeprefix("b/")
+    if not moved:
+        old, new = old_line[4:], new_line[4:]
+        path = _common_path(old, new)
+        file.old_path = None if _ABSENT.match(old) else path
+        file.new_path = None if _ABSENT.match(new) else path
+
+
+def _common_path(old_name: bytes, new_name: bytes) -> str:
+    """Returns the path that both sides' names stand for, without a prefix such as `b/`."""
+    old, new = _path(old_name), _path(new_name)
+    (old_top, _, old_rest), (new_top, _, new_rest) = old.partition("/"), new.partition("/")
+    if old_rest and old_rest == new_rest and old_top != new_top:
+        return new_rest
     # Two names in a plain diff, such as calc.py.orig and calc.py, are no rename.
-    file.old_path = None if old == os.devnull else file.new_path or old.removeprefix("a/")
+    named = old if new == os.devnull else new
+    return re.sub("^[ab]/" if old == new else "^[abciow]/", "", named)
 
 
 def _path(name: bytes) -> str:

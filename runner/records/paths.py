@@ -11,8 +11,9 @@ from pydantic import AfterValidator, ValidationInfo
 from runner.records.fields import InnerPath
 
 TEST_PATTERNS = [
-    *("tests/", "test/", "spec/", "__tests__/", "__snapshots__/", "__mocks__/", "testdata/"),
+    *("tests/", "test/", "./spec/", "__tests__/", "__snapshots__/", "__mocks__/", "testdata/"),
     *("test_*.py", "*_test.*", "tests.py", "conftest.py", "*_spec.rb"),
+    *("test_*.c", "test_*.cc", "test_*.cpp", "test_*.rb", "test_*.sh"),
     *("*.test.*", "*.spec.*", "test.js", "test.mjs", "test.ts"),
 ]
 _UPKEEP_PATTERNS = (

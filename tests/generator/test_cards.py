@@ -133,7 +133,8 @@ def test_an_upgrade_alone_passes_even_with_crlf_and_a_new_key(lab, made):
     write_files(lab.root, {"bundles/toy/add/hidden/check.py": "No card shows this."})
     assert check(lab) == {}
     reword(lab)
-    for module, key in [("task", "    timeout: Seconds = 900\n"), ("suite", "    imports: Texts")]:
+    places = {"task": "    timeout: Seconds = 900\n", "bundles": "    imports: Texts"}
+    for module, key in places.items():
         later_release(lab, f"runner/records/{module}.py", (key, f"    new_key: int = 1\n{key}"))
     assert check(lab) == dict.fromkeys([CARD, INDEX], ("was written by another release.", None))
     assert {CARD, INDEX} <= set(lab.json("cards")["written"])

@@ -136,7 +136,7 @@ def test_a_report_has_no_faults_against_itself_but_its_failures(cases, outer, in
     )
     report = read_report(outer.format(inner.format(body)).encode(), str)
     assert report.passed == [name for name, end in cases if not end]
-    tally, faults = report.against([*report.passed, "gone"])
+    tally, faults = report.compare_with([*report.passed, "gone"])
     assert [fault.name for fault in faults] == [
         *(n for n, end in cases if end == "failure"),
         "gone",

@@ -1,5 +1,6 @@
 """Manual trials, and writing tasks."""
 
+import signal
 import subprocess
 from pathlib import Path
 
@@ -50,6 +51,27 @@ def test_work_in_an_abandoned_pause_is_saved(lab):
     (saved,) = lab.root.glob(".evallab/unfinished/*.patch")
     lab.evallab(*MANUAL, "--patch", saved)
     assert outcomes(lab) == ["passed"]
+
+
+def test_ctrl_c_in_a_pause_offers_the_saved_change_and_no_resuming(lab):
+    lab.add_task()
+    with lab.start(*MANUAL, stdin=subprocess.PIPE) as process:
+        subprocess.run(FIX, shell=True, cwd=paused_workspace(process), check=True)
+        process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert process.returncode == 130
+    assert "Hand it in with --patch" in said
+    assert "resume" not in said
+
+
+def test_the_limit_holds_and_a_skipped_task_is_named(lab):
+    for name, requires in [("a", []), ("b", []), ("c", ["no-such-program"])]:
+        lab.add_task(name, requires=requires)
+    done = lab.evallab("run", "toy", "--harness", "manual", "--no-pause", "--max-trials", 1)
+    assert [result["task"] for result in lab.results()] == ["a"]
+    assert "Skipped c: it needs no-such-program" in done.stderr
+    lab.evallab("run", "toy", "--harness", "manual", "--no-pause", "--max-trials", 0)
+    assert len(lab.results()) == 1
 
 
 def test_a_workspace_is_taken_away_and_handed_back(lab):

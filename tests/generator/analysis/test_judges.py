@@ -7,7 +7,7 @@ from tests.generator.rounds import reply
 def judged(votes, **scores):
     marks = {name: scores_in(reply(score)) for name, score in scores.items()}
     sides = [side for each in votes for side in (each.left, each.right)]
-    return agreement({side.place: marks[side.contestant.name] for side in sides}, votes)
+    return agreement({side.place: marks[side.voted.name] for side in sides}, votes)
 
 
 def test_a_judge_is_uncalibrated_until_enough_pairs_on_enough_tasks():

@@ -79,3 +79,13 @@ def test_a_name_that_git_quotes_is_shown_as_it_is_and_can_be_cited(lab):
     assert "\\303" not in html + twin
     assert '<a href="#line-1"><code>café.py</code>, line 1</a>' in html
     assert 'id="line-1"><i></i><i>1</i>+price = 2' in html
+
+
+def test_a_renamed_file_counts_once_among_those_left_out(lab):
+    lab.made.task()
+    moves = [f"diff --git a/a{n} b/b{n}\nrename from a{n}\nrename to b{n}\n" for n in range(103)]
+    names = [f"{side}{n}" for side in "ab" for n in range(103)]
+    files = {"diff.patch": "".join(moves).encode()}
+    (trial,) = lab.made.trials("add", "F", files=files, changed_files=names)
+    lab.build()
+    assert " 3 more files left out." in said(lab, url_of(trial))

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from subprocess import run
 
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from runner.records.patches import parse_patch
 from runner.workspace.git import git, new_repository
-from tests.support import patch_to, write_files
+from tests.support import commit, patch_to, write_files
 
 NAMES = ["calc.py", "café.py", "my file.py", 'a"b.py', "tab\there", "b/a b/c", "back\\slash", "x "]
 LINES = [b"one\n", b"two\r\n", b"\n", b"-- a/x\n", b"++ b/x\n", b"@@ -1 +1 @@\n", b"\\ x\n", b"end"]
@@ -70,3 +71,51 @@ def test_a_diff_as_other_tools_save_it(text):
 @pytest.mark.parametrize("text", ["No diff.", patch_to("a")[:-15], "@@ -1 +1 @@\n-a\n+b\n"])
 def test_a_broken_diff_is_not_whole(text):
     assert not parse_patch(text.encode()).is_whole
+
+
+@pytest.mark.parametrize(
+    "hunks",
+    [
+        "@@ -1 +1 @@\n-a\n+b\n+surplus\n@@ -5 +5 @@\n-c\n+d\n",
+        "@@ -1 +1 @@\n-a\n+b\n same\n\n-surplus\n",
+        "@@\n-a\n+b\n",
+        "@@ ... @@\n-a\n+b\n",
+    ],
+)
+@pytest.mark.parametrize("header", ["", "diff --git a/f b/f\n"])
+def test_changed_lines_outside_a_hunk_make_a_diff_not_whole(header, hunks):
+    assert not parse_patch(f"{header}--- a/f\n+++ b/f\n{hunks}".encode()).is_whole
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "diff -ruN old fixed",
+        "TZ=America/Denver diff -ruN old fixed",
+        "git diff --cached",
+        "git -c diff.mnemonicPrefix=true diff HEAD",
+        "git diff --cached --no-prefix",
+        "git commit -qm Mend -m '- a list' && git format-patch --stdout -1",
+        "git commit -qm Mend -m '- a list' && git log -p -1",
+    ],
+)
+def test_every_tool_names_the_same_files(tmp_path, command):
+    old = {"lib/calc.py": b"a\n", "gone.py": b"1\n", "logo.png": b"\0\1"}
+    new = {"lib/calc.py": b"b\n", "new.py": b"2\n", "logo.png": b"\0\2"}
+    write_files(tmp_path / "old", old)
+    write_files(tmp_path / "fixed", new)
+    commit(repo := tmp_path / "repo", old)
+    (repo / "gone.py").unlink()
+    write_files(repo, new)
+    git(repo, "add", "--all")
+    env = {"PATH": os.environ["PATH"], "EMAIL": "test@example.invalid"}
+    env |= {"GIT_AUTHOR_NAME": "test", "GIT_COMMITTER_NAME": "test"}
+    folder = repo if command.startswith("git") else tmp_path
+    patch = parse_patch(run(["sh", "-c", command], cwd=folder, env=env, capture_output=True).stdout)
+    assert patch.is_whole
+    assert [(file.old_path, file.new_path, file.is_binary) for file in patch.files] == [
+        ("gone.py", None, False),
+        ("lib/calc.py", "lib/calc.py", False),
+        ("logo.png", "logo.png", True),
+        (None, "new.py", False),
+    ]
