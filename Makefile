@@ -1,10 +1,14 @@
 BIN := $(CURDIR)/.venv/bin
 INSTALLERS := $(wildcard tests/*/install.sh tests/*/*/install.sh)
 
-# The tests that need no network, browser, container or agent CLI, and that take seconds.
+# A little of every layer, from tests that need no network, browser, container or agent CLI.
 QUICK := tests/released/test_surface.py tests/released/test_cards.py tests/evallab/test_api.py \
-	tests/generator/analysis tests/generator/gates tests/runner/records tests/runner/importers \
-	tests/runner/harnesses/test_reading.py tests/runner/test_flags.py tests/runner/test_manual.py
+	$(patsubst %,tests/generator/analysis/test_%.py,claims claim_figures statistics summaries) \
+	$(patsubst %,tests/runner/records/test_%.py,patches paths redaction store yaml_file) \
+	$(patsubst %,tests/runner/importers/test_%.py,harbor inspect_ai swe_bench table) \
+	tests/runner/harnesses/test_reading.py tests/runner/test_flags.py \
+	tests/runner/test_manual.py::test_no_pause_and_patch_each_add_a_trial \
+	tests/generator/pages/test_trial.py::test_a_stale_trial_is_shown_but_in_no_rate
 
 .PHONY: help demo quick test lint tools verify-changed $(INSTALLERS)
 
@@ -27,7 +31,7 @@ lint: .venv/installed
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check --quiet
 	"$(BIN)/mypy"
-	"$(BIN)/lint-imports"
+	"$(BIN)/lint-imports" --no-logo
 
 tools: $(INSTALLERS)
 
