@@ -68,6 +68,7 @@ class RunContext:
         self.places = HiddenPlaces(lab, catalog, more_answers)
         self.workspaces = WorkspacePool(best_sandbox(self.places.hidden), self.places.hidden)
         self._agents: dict[tuple[str | None, ...], Agent] = {}
+        self._redactors: dict[tuple[object, ...], Redactor] = {}
         self._path_names = {lab.root: "<lab>", cache_root(): "<cache>", work_root(): "<work>"}
 
     def __enter__(self) -> Self:
@@ -89,12 +90,16 @@ class RunContext:
 
     def redactor(self, bundle: Bundle, root: Path | None, secrets: Iterable[str] = ()) -> Redactor:
         """Returns a redactor for one trial, whose workspace is at `root`."""
-        names = dict(self._path_names)
-        if bundle.local_repo:
-            names[bundle.local_repo] = "<source>"
-        if root:
-            names |= {root: "<workspace>", root.parent: "<trial>"}
-        return Redactor(secrets, names, self.lab.settings.allow_secrets)
+        values = frozenset(secrets)
+        key = (bundle.local_repo, root, values)
+        if key not in self._redactors:
+            names = dict(self._path_names)
+            if bundle.local_repo:
+                names[bundle.local_repo] = "<source>"
+            if root:
+                names |= {root: "<workspace>", root.parent: "<trial>"}
+            self._redactors[key] = Redactor(values, names, self.lab.settings.allow_secrets)
+        return self._redactors[key]
 
     def find_agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
         """Finds the harness's CLI where the task runs, and what it must be allowed to read."""
