@@ -131,7 +131,7 @@ def exclude_trials(
     if undo and never_counted and not batch:
         raise BadInput(f"{never_counted[0]} has no verdict, so it cannot be counted.")
     due = [trial for trial in chosen if trial.outcome != "error" and (trial.excluded or not undo)]
-    note = Redactor().text(note)
+    note = Redactor(allowed=lab.settings.allow_secrets).text(note)
     for trial in due:
         write_exclusion(lab, trial, cast("Reason | None", reason), note, undo)
     return ExcludeResult([trial.id for trial in due], never_counted)

@@ -5,6 +5,7 @@ import os
 import pty
 import select
 import signal
+from hashlib import sha256
 from typing import get_args
 
 import pytest
@@ -246,3 +247,13 @@ def test_an_interrupted_walk_keeps_what_was_given(lab, made):
         terminal.process.send_signal(signal.SIGINT)
         assert terminal.process.wait() == 130
     assert read_trial(made.lab, first.folder).review.label == "success_clean"
+
+
+def test_an_exclusions_note_keeps_only_the_secrets_that_are_allowed(lab, made):
+    allowed, other = (f"sk-{letter * 30}" for letter in "AB")
+    digest = sha256(allowed.encode()).hexdigest()
+    (lab.root / "evallab.yaml").write_text(f"allow_secrets: [{digest}]")
+    (trial,) = made.trials("add", "F")
+    lab.evallab("exclude", trial.id, "--reason", "operator", "--note", f"{allowed} {other}")
+    (stored,) = trial.folder.glob("exclusion-*.json")
+    assert f"{allowed} [redacted]" in stored.read_text()
