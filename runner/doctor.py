@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from runner.harnesses.registry import MANUAL, adapter_names, harness_settings
 from runner.records.bundles import Catalog, load_catalog
-from runner.records.errors import BadInput, CannotRun, GateFailed
+from runner.records.errors import CannotRun, GateFailed, collect_problems
 from runner.records.lab import Lab, Settings
 from runner.records.text import counted
 
@@ -69,11 +69,9 @@ def validate_lab(lab: Lab) -> Catalog:
     """Returns the lab's tasks, or raises with every problem of its bundles and settings."""
     catalog = load_catalog(lab)
     problems = list(catalog.problems)
-    try:
+    with collect_problems(problems):
         for name in lab.settings.harnesses:
             harness_settings(lab.settings, name)
-    except BadInput as error:
-        problems += error.problems
     if problems:
         raise GateFailed(f"{counted(len(problems), 'problem')} to mend.", problems)
     return catalog

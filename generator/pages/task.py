@@ -146,10 +146,8 @@ def _hidden_files(evidence: SiteEvidence, bundle: Bundle) -> Iterator[b.Block]:
     names = list(bundle.hidden_files)
     shown = names[:_MOST_HIDDEN_FILES]
     for name in shown:
-        text, room = (
-            stored_text(bundle.hidden_files[name]),
-            _MOST_CHARACTERS_OF_SOURCE // len(shown),
-        )
+        text = stored_text(bundle.hidden_files[name])
+        room = _MOST_CHARACTERS_OF_SOURCE // len(shown)
         source = "A binary file." if "\0" in text else shorten(text, room)
         yield b.Folded(["Hidden from the agent: ", Code(name)], [b.Verbatim(source)])
     if others := names[_MOST_HIDDEN_FILES:]:

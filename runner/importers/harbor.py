@@ -17,7 +17,6 @@ from runner.importers.source import (
     IncomingEvidence,
     IncomingTrial,
     StatedFigure,
-    collect_problems,
     file_within,
     number_in,
     read_json,
@@ -28,7 +27,7 @@ from runner.importers.source import (
     version_in,
 )
 from runner.importers.transcripts import read_transcript_file
-from runner.records.errors import BadInput, bad_file, did_you_mean
+from runner.records.errors import BadInput, bad_file, collect_problems, did_you_mean
 from runner.records.fields import Reason
 from runner.records.outcomes import Ending, FailedTest, Flag, Tally
 from runner.records.text import counted, shorten

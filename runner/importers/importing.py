@@ -18,11 +18,10 @@ from runner.importers.source import (
     ImportSource,
     IncomingTrial,
     StatedFigure,
-    collect_problems,
     read_json,
 )
 from runner.importers.storing import FULL_MARKS, UNKNOWN_HARNESS, ImportWriter, TrialIndex
-from runner.records.errors import Problem, bad_file
+from runner.records.errors import Problem, bad_file, collect_problems
 from runner.records.lab import Lab
 from runner.records.outcomes import ENDING_RULES, Outcome
 from runner.records.store import read_trial

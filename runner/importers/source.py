@@ -4,7 +4,6 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -13,7 +12,7 @@ from typing import Literal
 
 from runner.harnesses.protocol import Reading
 from runner.harnesses.reading import LARGEST_NUMBER, JsonValue
-from runner.records.errors import BadInput, Problem, bad_file
+from runner.records.errors import Problem, bad_file
 from runner.records.fields import EvalType, Label, Reason
 from runner.records.outcomes import Ending, FailedTest, Flag, Tally
 from runner.records.trial import Kind, Usage
@@ -125,15 +124,6 @@ class ImportSource:
     stated: list[StatedFigure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-
-
-@contextmanager
-def collect_problems(problems: list[Problem]) -> Iterator[None]:
-    """Adds the problems of a BadInput to `problems`, so that one bad file does not end the rest."""
-    try:
-        yield
-    except BadInput as error:
-        problems += error.problems
 
 
 def read_json(path: Path) -> JsonValue:

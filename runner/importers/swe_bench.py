@@ -18,7 +18,6 @@ from runner.importers.source import (
     IncomingEvidence,
     IncomingTrial,
     StatedFigure,
-    collect_problems,
     digest,
     file_within,
     json_lines,
@@ -27,7 +26,7 @@ from runner.importers.source import (
     read_text,
 )
 from runner.importers.transcripts import read_transcript_file
-from runner.records.errors import BadInput, Problem, bad_file
+from runner.records.errors import BadInput, Problem, bad_file, collect_problems
 from runner.records.outcomes import FailedTest, Flag, Tally
 
 _ORIGIN = "swe-bench"

@@ -14,7 +14,6 @@ from runner.importers.source import (
     IncomingEvidence,
     IncomingTrial,
     StatedFigure,
-    collect_problems,
     file_within,
     number_in,
     read_json,
@@ -24,7 +23,7 @@ from runner.importers.source import (
     time_in,
 )
 from runner.importers.transcripts import read_transcript_file
-from runner.records.errors import bad_file
+from runner.records.errors import bad_file, collect_problems
 from runner.records.outcomes import Ending, FailedTest, Tally
 from runner.records.trial import Usage
 

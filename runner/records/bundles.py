@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from runner.records.errors import BadInput, Problem, did_you_mean
+from runner.records.errors import BadInput, Problem, collect_problems, did_you_mean
 from runner.records.fields import (
     AnyCase,
     Authored,
@@ -321,11 +321,9 @@ def load_catalog(lab: Lab) -> Catalog:
             catalog.suites[folder.name] = Suite()
         for task_folder in _subfolders(folder):
             first = seen.setdefault(task_folder.name.lower(), task_folder)
-            try:
+            with collect_problems(catalog.problems):
                 bundle = _load_bundle(lab, task_folder, catalog.suites[folder.name], first)
                 catalog.bundles[bundle.id] = bundle
-            except BadInput as error:
-                catalog.problems += error.problems
     tasks = [folder.name for folder in seen.values()]
     catalog.problems += _import_problems(catalog.suites, documents, tasks)
     sequences = {name: suite.sequence for name, suite in catalog.suites.items() if suite.sequence}

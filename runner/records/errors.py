@@ -1,6 +1,7 @@
 """Failures that the user can mend. Each carries the exit status that scripts rely on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -54,6 +55,15 @@ def bad_file(
     file: Path | str, message: str, line: int | None = None, fix: str | None = None
 ) -> BadInput:
     return BadInput(problems=[Problem(str(file), message, line, fix)])
+
+
+@contextmanager
+def collect_problems(problems: list[Problem]) -> Iterator[None]:
+    """Adds the problems of a BadInput to `problems`, so that one bad file does not end the rest."""
+    try:
+        yield
+    except BadInput as error:
+        problems += error.problems
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

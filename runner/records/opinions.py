@@ -10,7 +10,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import AwareDatetime, Field
 
-from runner.records.errors import BadInput, Problem, bad_file
+from runner.records.errors import BadInput, Problem, bad_file, collect_problems
 from runner.records.fields import AnyCase, Name, Stored, Text, fingerprint
 from runner.records.lab import Lab
 from runner.records.store import read_record, write_record
@@ -169,17 +169,13 @@ def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
     """Reads every blind round, and the judgements of these trials. Faults go in `problems`."""
     opinions = Opinions()
     for path in sorted((lab.root / _BALLOTS).glob(f"*/{_KEY}")):
-        try:
+        with collect_problems(opinions.problems):
             key = read_opinion(Key, path, lab.relative(path), _RESTORE)
             _check_path(lab, path, key_path(lab, key.round))
             opinions.keys[key.round] = key
-        except BadInput as error:
-            opinions.problems += error.problems
     for path in sorted((lab.root / _BALLOTS).glob(f"*/{_BALLOT_PREFIX}*.json")):
-        try:
+        with collect_problems(opinions.problems):
             opinions.ballots.append(_read_ballot(lab, path, opinions))
-        except BadInput as error:
-            opinions.problems += error.problems
     opinions.ballots.sort(key=lambda ballot: (ballot.at, ballot.id))
     for trial in trials:
         judgements, problems = _read_judgements(lab, trial)
@@ -242,18 +238,17 @@ def _read_ballot(lab: Lab, path: Path, opinions: Opinions) -> Ballot:
 
 
 def _read_judgements(lab: Lab, trial: StoredTrial) -> tuple[list[Judgement], list[Problem]]:
-    found, problems = [], []
+    found: list[Judgement] = []
+    problems: list[Problem] = []
     names = os.listdir(trial.folder)  # noqa: PTH208 (a Path for every file is slow)
     for path in [trial.folder / name for name in names if name.startswith(_JUDGEMENT_PREFIX)]:
         shown = lab.relative(path)
-        try:
+        with collect_problems(problems):
             judgement = read_opinion(Judgement, path, shown, _RESTORE)
             if (judgement.trial, judgement.diff) != (trial.id, trial.result.files.get(DIFF)):
                 raise bad_file(shown, "scores another diff than this trial's.", fix=_RESTORE)
             _check_path(lab, path, judgement_path(trial, judgement))
             found.append(judgement)
-        except BadInput as error:
-            problems += error.problems
     return sorted(found, key=lambda judgement: (judgement.at, judgement.id)), problems
 
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails, to_json
 
-from runner.records.errors import BadInput, Problem, bad_file
+from runner.records.errors import BadInput, Problem, bad_file, collect_problems
 from runner.records.fields import Reason, Stored
 from runner.records.lab import Lab
 from runner.records.outcomes import ENDING_RULES, CheckResult, Grading, Regrade
@@ -55,10 +55,8 @@ def load_runs(lab: Lab, tasks: Iterable[str] | None = None) -> Runs:
     runs = Runs()
     for task in _subfolders(lab.runs) if tasks is None else tasks:
         for name in _subfolders(lab.runs / task):
-            try:
+            with collect_problems(runs.problems):
                 runs.trials.append(read_trial(lab, lab.runs / task / name))
-            except BadInput as error:
-                runs.problems += error.problems
     runs.trials.sort(key=lambda trial: trial.result.when)
     return runs
 
