@@ -37,7 +37,15 @@ from runner.records.bundles import (
 )
 from runner.records.errors import LabError, Problem
 from runner.records.fields import EvalType, Label, Reason
-from runner.records.lab import HarnessSettings, Lab, Settings, SiteSettings, Withheld
+from runner.records.lab import (
+    BehaviourPlace,
+    BehaviourSettings,
+    HarnessSettings,
+    Lab,
+    Settings,
+    SiteSettings,
+    Withheld,
+)
 from runner.records.outcomes import (
     CheckResult,
     Ending,
@@ -88,6 +96,8 @@ from runner.records.yaml_file import Misreading
 
 __all__ = [
     "Archive",
+    "BehaviourPlace",
+    "BehaviourSettings",
     "Branch",
     "Bundle",
     "Catalog",

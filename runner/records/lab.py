@@ -1,14 +1,16 @@
 """A lab: its root, its folders, and its settings in `evallab.yaml`."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from runner.records.errors import BadInput
 from runner.records.fields import AnyCase, Authored, LastDay, Name, OneOrMany, Text, Texts, Variable
@@ -18,6 +20,7 @@ SETTINGS_FILE = "evallab.yaml"
 
 Withheld = Literal["hidden_tests", "references", "diffs", "transcripts"]
 AgentNetwork = Literal["open", "provider"]
+BehaviourPlace = Literal["command", "output", "message", "path", "diff"]
 
 
 def split_host(text: str) -> tuple[str, int | None]:
@@ -75,6 +78,45 @@ class HarnessSettings(Authored):
         return self
 
 
+@cache
+def pattern_test(pattern: str) -> Callable[[str], bool]:
+    """Compiles a user's pattern into a test of whether a text holds it, or raises ValueError.
+
+    Pydantic's engine takes time in proportion to the text, so no pattern can hang a build.
+    """
+    try:
+        schema = core_schema.str_schema(pattern=f"(?m){pattern}", regex_engine="rust-regex")
+        return SchemaValidator(schema).isinstance_python
+    except SchemaError as error:
+        why = str(error).rpartition("rror: ")[2].strip().rstrip(".")
+        raise ValueError(f"is not a usable regular expression: {why}") from None
+
+
+def _check_pattern(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError("holds a backspace, as YAML reads \\b in double quotes: use single ones")
+    if pattern_test(pattern)(""):
+        raise ValueError("matches empty text, and so every trial")
+    return pattern
+
+
+class BehaviourSettings(Authored):
+    """A behaviour of the lab's own: a pattern to find, or a question for `evallab scan`."""
+
+    place: Annotated[BehaviourPlace, AnyCase] | None = Field(default=None, alias="in")
+    """Where to look: commands, their output, the agent's messages, edited paths, or added lines."""
+    match: Annotated[Text, Field(max_length=1000), AfterValidator(_check_pattern)] | None = None
+    """A regular expression, without look-around or back-references. `(?i)` ignores case."""
+    ask: Annotated[Text, Field(max_length=2000)] | None = None
+    """A question about one transcript, to which "yes" means that the behaviour was seen."""
+
+    @model_validator(mode="after")
+    def _is_a_pattern_or_a_question(self) -> Self:
+        if (bool(self.place), bool(self.match)) != (not self.ask, not self.ask):
+            raise ValueError('give either "in" and "match", or "ask"')
+        return self
+
+
 class SiteSettings(Authored):
     """What the built site shows."""
 
@@ -96,6 +138,8 @@ class Settings(Authored):
     agent_network: Annotated[AgentNetwork, AnyCase] | None = None
     """`provider` lets an agent reach its model and nothing else. Without the key it is `open`."""
     harnesses: dict[Name, HarnessSettings] = {}
+    behaviours: dict[Name, BehaviourSettings] = {}
+    """What to look for in trials, beside the built-in behaviours."""
     allow_secrets: Texts = []
     """SHA-256 hashes of text that looks like a secret and may be published."""
     site: SiteSettings = SiteSettings()
