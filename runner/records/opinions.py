@@ -1,26 +1,27 @@
-"""Opinions of a diff: ballots and judgements. No `StoredTrial` holds them, so no rate can."""
+"""Opinions: ballots, judgements and scan answers. No `StoredTrial` holds them, so no rate can."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, Field, model_validator
 
 from runner.records.errors import BadInput, Problem, bad_file, collect_problems
 from runner.records.fields import AnyCase, Name, Stored, Text, fingerprint
 from runner.records.lab import Lab
 from runner.records.store import read_record, write_record
-from runner.records.stored import DIFF, StoredTrial
+from runner.records.stored import DIFF, TRANSCRIPT, StoredTrial
 from runner.records.trial import Usage
 
 _BALLOTS = "ballots"
 _KEY = "key.json"
 _BALLOT_PREFIX = "ballot-"
 _JUDGEMENT_PREFIX = "judgement-"
+_ANSWER_PREFIX = "scan-"
 _RESTORE = "Restore it with `git restore`, or remove it."
 
 _Choice = Literal["left", "right", "tie"]
@@ -143,21 +144,89 @@ class Judgement(Stored):
         marks = [(mark.score, mark.reason) for mark in self.scores.marks.values()]
         who = [judge.harness, judge.model, judge.configuration, judge.rubric]
         content = [self.at.timestamp(), self.trial, self.diff, self.reference, who, marks]
-        return f"{self.at.astimezone(UTC):%Y%m%dT%H%M%SZ}-{_content_hash(content)}"
+        return _dated_id(self.at, content)
+
+
+class Scanner(Stored):
+    """A harness and model that answer questions about transcripts."""
+
+    harness: str
+    model: str | None = None
+    """The model that answered. Null when unknown."""
+    configuration: str
+    """The fingerprint of the harness's settings."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.harness}/{self.model or 'unknown'}"
+
+
+class ScanAnswer(Stored):
+    """`scan-<id>.json`: a model's answer to a question about a transcript. The latest stands."""
+
+    format: Literal[1] = 1
+    at: AwareDatetime
+    trial: Name
+    transcript: str
+    """The SHA-256 of the `transcript.jsonl` that was read."""
+    behaviour: str
+    """Its name under `behaviours` in `evallab.yaml`."""
+    question: str
+    """The question as it was worded. An answer counts for no other wording."""
+    scanner: Scanner
+    seen: bool | None
+    """True for yes, false for no, and null if the model could not tell."""
+    step: Annotated[int, Field(ge=1)] | None = None
+    """The step that a yes rests on: its line in `transcript.jsonl`, from 1."""
+    quote: str = ""
+    """Words of that step. Only a yes has any."""
+    reason: str = ""
+    parts: Annotated[int, Field(ge=1)] = 1
+    """In how many parts the model read the transcript."""
+    stored_with_cuts: bool = False
+    """Whether the stored transcript has cuts, so that the model read less than happened."""
+    characters: Annotated[int, Field(ge=0)] = 0
+    """The length of all that was sent for it. With `usage`, it prices later scans."""
+    harness_version: str | None = None
+    sandbox: Literal["bubblewrap", "none"] | None = None
+    usage: Usage = Usage()
+
+    @model_validator(mode="after")
+    def _only_a_yes_quotes(self) -> Self:
+        if (bool(self.step), bool(self.quote)) != (bool(self.seen), bool(self.seen)):
+            raise ValueError("a yes has a step and a quote, and no other answer has either")
+        return self
+
+    @property
+    def id(self) -> str:
+        who = [self.scanner.harness, self.scanner.model, self.scanner.configuration]
+        asked = [self.trial, self.transcript, self.behaviour, self.question]
+        said = [self.seen, self.step, self.quote, self.reason, self.parts, self.stored_with_cuts]
+        return _dated_id(self.at, [self.at.timestamp(), asked, who, said])
 
 
 CRITERIA = tuple(Scores.model_fields)
-_Opinion = TypeVar("_Opinion", Key, Ballot, Judgement)
+_Opinion = TypeVar("_Opinion", Key, Ballot, Judgement, ScanAnswer)
 
 
 @dataclass
 class Opinions:
-    """What `load_opinions` found: keys by round, and ballots and judgements, oldest first."""
+    """What `load_opinions` found: keys by round, and all the rest oldest first."""
 
     keys: dict[str, Key] = field(default_factory=dict)
     ballots: list[Ballot] = field(default_factory=list)
     judgements: dict[TrialKey, list[Judgement]] = field(default_factory=dict)
+    answers: dict[TrialKey, list[ScanAnswer]] = field(default_factory=dict)
+    """Those about each trial's transcript as it is now, whatever their question."""
     problems: list[Problem] = field(default_factory=list)
+
+    def answer(self, trial: StoredTrial, behaviour: str, question: str) -> ScanAnswer | None:
+        """Returns the answer that stands: the latest to this wording, about this transcript."""
+        asked = (behaviour, question.split(), trial.result.files.get(TRANSCRIPT))
+        for answer in reversed(self.answers.get(trial_key(trial), [])):
+            if (answer.behaviour, answer.question.split(), answer.transcript) == asked:
+                return answer
+        return None
 
     def checked(self) -> "Opinions":
         if self.problems:
@@ -166,7 +235,7 @@ class Opinions:
 
 
 def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
-    """Reads every blind round, and the judgements of these trials. Faults go in `problems`."""
+    """Reads every blind round, and the opinions of these trials. Faults go in `problems`."""
     opinions = Opinions()
     for path in sorted((lab.root / _BALLOTS).glob(f"*/{_KEY}")):
         with collect_problems(opinions.problems):
@@ -178,20 +247,17 @@ def load_opinions(lab: Lab, trials: Iterable[StoredTrial]) -> Opinions:
             opinions.ballots.append(_read_ballot(lab, path, opinions))
     opinions.ballots.sort(key=lambda ballot: (ballot.at, ballot.id))
     for trial in trials:
-        judgements, problems = _read_judgements(lab, trial)
-        opinions.problems += problems
-        if judgements:
-            opinions.judgements[trial_key(trial)] = judgements
+        _read_trial_opinions(lab, trial, opinions)
     return opinions
 
 
 def read_opinion(model: type[_Opinion], path: Path, shown: str, fix: str) -> _Opinion:
-    """Reads a key, ballot or judgement. Voters send ballots, saved by whatever tool they have."""
-    what = {Key: "a key", Ballot: "a ballot", Judgement: "a judgement"}[model]
-    return read_record(model, path, shown, fix, what=what, max_mib=1, utf16=True)
+    """Reads any record of this module. Voters send ballots, saved by whatever tool they have."""
+    what = {Key: "a key", Ballot: "a ballot", Judgement: "a judgement", ScanAnswer: "an answer"}
+    return read_record(model, path, shown, fix, what=what[model], max_mib=1, utf16=True)
 
 
-def add_opinion(lab: Lab, path: Path, record: Key | Ballot | Judgement) -> None:
+def add_opinion(lab: Lab, path: Path, record: Key | Ballot | Judgement | ScanAnswer) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_record(lab, path, record)
 
@@ -224,6 +290,14 @@ def judgement_path(trial: StoredTrial, judgement: Judgement) -> Path:
     return trial.folder / f"{_JUDGEMENT_PREFIX}{judgement.id}.json"
 
 
+def answer_path(trial: StoredTrial, answer: ScanAnswer) -> Path:
+    return trial.folder / f"{_ANSWER_PREFIX}{answer.id}.json"
+
+
+def _dated_id(at: datetime, content: object) -> str:
+    return f"{at.astimezone(UTC):%Y%m%dT%H%M%SZ}-{_content_hash(content)}"
+
+
 def _content_hash(values: object) -> str:
     """Makes the part of a record's name that shows when what it says has been edited."""
     return fingerprint(values)[-12:]
@@ -237,19 +311,40 @@ def _read_ballot(lab: Lab, path: Path, opinions: Opinions) -> Ballot:
     return ballot
 
 
-def _read_judgements(lab: Lab, trial: StoredTrial) -> tuple[list[Judgement], list[Problem]]:
-    found: list[Judgement] = []
-    problems: list[Problem] = []
-    names = os.listdir(trial.folder)  # noqa: PTH208 (a Path for every file is slow)
-    for path in [trial.folder / name for name in names if name.startswith(_JUDGEMENT_PREFIX)]:
-        shown = lab.relative(path)
-        with collect_problems(problems):
-            judgement = read_opinion(Judgement, path, shown, _RESTORE)
-            if (judgement.trial, judgement.diff) != (trial.id, trial.result.files.get(DIFF)):
-                raise bad_file(shown, "scores another diff than this trial's.", fix=_RESTORE)
-            _check_path(lab, path, judgement_path(trial, judgement))
-            found.append(judgement)
-    return sorted(found, key=lambda judgement: (judgement.at, judgement.id)), problems
+def _read_trial_opinions(lab: Lab, trial: StoredTrial, opinions: Opinions) -> None:
+    judgements: list[Judgement] = []
+    answers: list[ScanAnswer] = []
+    for name in os.listdir(trial.folder):  # noqa: PTH208 (a Path for every file is slow)
+        if name.startswith(_JUDGEMENT_PREFIX):
+            with collect_problems(opinions.problems):
+                judgements.append(_read_judgement(lab, trial, trial.folder / name))
+        elif name.startswith(_ANSWER_PREFIX):
+            with collect_problems(opinions.problems):
+                answers.append(_read_answer(lab, trial, trial.folder / name))
+    # A later import may correct a transcript. What was said of the old one then no longer counts.
+    answers = [each for each in answers if each.transcript == trial.result.files.get(TRANSCRIPT)]
+    if judgements:
+        opinions.judgements[trial_key(trial)] = sorted(judgements, key=lambda j: (j.at, j.id))
+    if answers:
+        opinions.answers[trial_key(trial)] = sorted(answers, key=lambda a: (a.at, a.id))
+
+
+def _read_judgement(lab: Lab, trial: StoredTrial, path: Path) -> Judgement:
+    shown = lab.relative(path)
+    judgement = read_opinion(Judgement, path, shown, _RESTORE)
+    if (judgement.trial, judgement.diff) != (trial.id, trial.result.files.get(DIFF)):
+        raise bad_file(shown, "scores another diff than this trial's.", fix=_RESTORE)
+    _check_path(lab, path, judgement_path(trial, judgement))
+    return judgement
+
+
+def _read_answer(lab: Lab, trial: StoredTrial, path: Path) -> ScanAnswer:
+    shown = lab.relative(path)
+    answer = read_opinion(ScanAnswer, path, shown, _RESTORE)
+    if answer.trial != trial.id:
+        raise bad_file(shown, "is about another trial.", fix=_RESTORE)
+    _check_path(lab, path, answer_path(trial, answer))
+    return answer
 
 
 def _check_path(lab: Lab, path: Path, expected: Path) -> None:
