@@ -1,9 +1,11 @@
-"""The commands for second opinions: `blind new`, `blind score` and `judge`."""
+"""The commands for second opinions: `blind new`, `blind score`, `judge` and `scan`."""
 
 import shlex
+from collections import Counter
 from functools import partial
+from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -24,15 +26,24 @@ if TYPE_CHECKING:
     from generator.analysis.judges import SecondOpinions
     from generator.analysis.votes import BlindRanking
     from generator.blind import JudgeQueue
-    from runner.judge import JudgeResults
-    from runner.records.opinions import Judge, Judgement
+    from runner.ask_model import AskResults
+    from runner.records.opinions import Judge, Judgement, ScanAnswer
     from runner.records.stored import StoredTrial
+    from runner.scan import Estimate, ScanQueue
 
 commands = typer.Typer()
 blind = typer.Typer(help="Ask people which of two diffs they would merge.", no_args_is_help=True)
 commands.add_typer(blind, name="blind")
 
 _SIDE = "harness[/model][@version], as for compare."
+_ANSWERS = {True: "yes", False: "no", None: "unknown"}
+_Of = Annotated[
+    list[str] | None, typer.Option(metavar="A", help=f"Only trials of {_SIDE} Repeatable.")
+]
+_Budget = Annotated[
+    float | None, typer.Option(min=0, metavar="USD", help="Start no trial once this is spent.")
+]
+_Timeout = Annotated[int, typer.Option(min=1, metavar="S", help="Seconds for each answer.")]
 
 
 @blind.command()
@@ -121,9 +132,7 @@ def judge(
     harness: Annotated[str, typer.Option(metavar="H", help="The agent CLI that judges.")],
     select: Select = None,
     model: Annotated[str | None, typer.Option(metavar="M", help="The model that judges.")] = None,
-    of: Annotated[
-        list[str] | None, typer.Option(metavar="A", help=f"Only trials of {_SIDE} Repeatable.")
-    ] = None,
+    of: _Of = None,
     trial: Annotated[
         list[str] | None,
         typer.Option(metavar="ID", help="Only this trial: any unique part of its id. Repeatable."),
@@ -132,10 +141,9 @@ def judge(
     max_trials: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Score at most this many.")
     ] = None,
+    budget: _Budget = None,
     jobs: Jobs = None,
-    timeout: Annotated[
-        int, typer.Option(min=1, metavar="S", help="Seconds for each answer.")
-    ] = 300,
+    timeout: _Timeout = 300,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List them; ask nothing.")] = False,
     progress: ShowProgress = ProgressStyle.auto,
     json: Json = False,
@@ -144,8 +152,8 @@ def judge(
     from generator.analysis.judges import SecondOpinions
     from generator.analysis.summaries import group_trials
     from generator.blind import JudgeSelection, judge_queue
-    from runner.ask_model import AskedHarness
-    from runner.judge import JudgeResults, judge_of, judge_trials
+    from runner.ask_model import AskedHarness, AskLimits, AskResults
+    from runner.judge import judge_of, judge_trials
     from runner.records.bundles import load_catalog
     from runner.records.opinions import load_opinions
     from runner.records.store import load_runs
@@ -153,24 +161,92 @@ def judge(
     lab = open_lab(context)
     catalog, trials = load_catalog(lab).checked(), load_runs(lab).checked()
     asked = AskedHarness(lab, catalog, harness, model)
-    who = judge_of(asked)
+    who, limits = judge_of(asked), AskLimits(jobs or 1, timeout, inf if budget is None else budget)
     selection = JudgeSelection(select or [], of or [], trial or [], again, max_trials)
     queue = judge_queue(trials, catalog, load_opinions(lab, trials).checked(), who, selection)
     if queue.trials and asked.caveat:
         _note(progress, asked.caveat)
-    results = JudgeResults(len(queue.trials))
+    results: AskResults[Judgement] = AskResults(len(queue.trials))
     if queue.trials and not dry_run:
         report = partial(_note_result, progress, len(queue.trials))
-        results = judge_trials(lab, asked, queue.trials, jobs or 1, timeout, report)
+        results = judge_trials(lab, asked, queue.trials, limits, report)
+    failure = results.failure("score")
     opinions = SecondOpinions(load_opinions(lab, trials), group_trials(trials, catalog))
     if json:
         judges = [_judge_document(each, opinions) for each in opinions.judges_like(who)]
-        say_json(_results_document(queue, results, dry_run) | {"judges": judges}, results.failure)
+        say_json(_results_document(queue, results, dry_run) | {"judges": judges}, failure)
     else:
         _print_results(harness, queue, results, dry_run)
         for each in opinions.judges_like(who):
             _print_judge(each, opinions)
-    exit_on(results.failure)
+    _warn_of_stop(results, "--max-trials")
+    exit_on(failure)
+
+
+@commands.command()
+def scan(
+    context: typer.Context,
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A behaviour in evallab.yaml that has `ask`.")
+    ],
+    harness: Annotated[str, typer.Option(metavar="H", help="The agent CLI that answers.")],
+    select: Select = None,
+    model: Annotated[str | None, typer.Option(metavar="M", help="The model that answers.")] = None,
+    of: _Of = None,
+    again: Annotated[bool, typer.Option("--again", help="Also those with an answer.")] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Ask about at most this many.")
+    ] = None,
+    budget: _Budget = None,
+    part_size: Annotated[
+        int, typer.Option(min=2_000, metavar="N", help="Characters of a transcript to a question.")
+    ] = 200_000,
+    jobs: Jobs = None,
+    timeout: _Timeout = 300,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate; ask nothing.")] = False,
+    progress: ShowProgress = ProgressStyle.auto,
+    json: Json = False,
+) -> None:
+    """Have a model answer a question about each transcript. It changes no result."""
+    from generator.analysis.subjects import bundle_of, select_trials
+    from generator.analysis.summaries import require_named_trials
+    from runner.ask_model import AskedHarness, AskLimits, AskResults
+    from runner.records.bundles import load_catalog
+    from runner.records.opinions import load_opinions, trial_key
+    from runner.records.store import load_runs
+    from runner.scan import Scan, estimate, question_of, scan_queue, scan_trials
+
+    lab = open_lab(context)
+    question, catalog = question_of(lab, name), load_catalog(lab).checked()
+    limits = AskLimits(jobs or 1, timeout, inf if budget is None else budget)
+    job = Scan(lab, AskedHarness(lab, catalog, harness, model), name, question, part_size)
+    trials = load_runs(lab).checked()
+    opinions = load_opinions(lab, trials).checked()
+    trials = select_trials(trials, catalog, select)
+    if of:
+        trials = [*{trial_key(t): t for a in of for t in require_named_trials(a, trials)}.values()]
+    fair = [trial for trial in trials if trial.standing(bundle_of(trial, catalog)) == "fair"]
+    queue = scan_queue(job, fair, opinions, again, limit)
+    estimated = estimate(job, queue, opinions)
+    results: AskResults[ScanAnswer] = AskResults(len(queue.trials))
+    for line in _plan_lines(harness, queue, estimated, dry_run):
+        if not json:
+            say(line)
+        elif not dry_run and progress is not ProgressStyle.silent:
+            _note(progress, line)
+    if queue.trials and job.asked.caveat:
+        _note(progress, job.asked.caveat)
+    if not dry_run:
+        report = partial(_note_answer, progress, len(queue.trials))
+        results = scan_trials(job, queue, limits, report)
+    failure = results.failure("answer")
+    _warn_of_stop(results, "--limit")
+    if json:
+        head = {"dry_run": dry_run, "behaviour": name, "question": question, "estimate": estimated}
+        say_json(head | _scan_document(queue, results), failure)
+    elif results.answered or (queue.skipped["answered"] and not dry_run):
+        _print_answers(results)
+    exit_on(failure)
 
 
 def _ranking_document(ranking: "BlindRanking") -> dict[str, object]:
@@ -246,22 +322,49 @@ def _judge_document(judge: "Judge", opinions: "SecondOpinions") -> dict[str, obj
     return {**judge.model_dump(), "means": opinions.subject_means(judge), "agreement": figures}
 
 
-def _results_document(
-    queue: "JudgeQueue", results: "JudgeResults", dry_run: bool
-) -> dict[str, object]:
-    def named(trial: "StoredTrial") -> dict[str, object]:
-        return {"task": trial.result.task, "trial": trial.id}
+def _named(trial: "StoredTrial") -> dict[str, object]:
+    return {"task": trial.result.task, "trial": trial.id}
 
+
+def _asking_document(
+    queue: "JudgeQueue | ScanQueue", results: "AskResults[Any]"
+) -> dict[str, object]:
     return {
-        "dry_run": dry_run,
-        "planned": [named(each.trial) for each in queue.trials],
-        "scored": [named(trial) | {"judgement": found} for trial, found in results.scored],
-        "failed": [named(trial) | {"error": why} for trial, why in results.failed],
+        "planned": [_named(each.trial) for each in queue.trials],
+        "failed": [_named(trial) | {"error": why} for trial, why in results.failed],
         "skipped_by_reason": dict(queue.skipped),
+        "spent_usd": results.spent,
+        "stopped": results.stopped,
     }
 
 
-def _print_results(name: str, queue: "JudgeQueue", results: "JudgeResults", dry_run: bool) -> None:
+def _results_document(
+    queue: "JudgeQueue", results: "AskResults[Judgement]", dry_run: bool
+) -> dict[str, object]:
+    scored = [_named(trial) | {"judgement": found} for trial, found in results.answered]
+    return {"dry_run": dry_run, "scored": scored} | _asking_document(queue, results)
+
+
+def _scan_document(queue: "ScanQueue", results: "AskResults[ScanAnswer]") -> dict[str, object]:
+    answered = [_named(trial) | {"answer": found} for trial, found in results.answered]
+    return {"answered": answered} | _asking_document(queue, results)
+
+
+def _cost_clause(results: "AskResults[Any]") -> str:
+    from runner.ask_model import dollars
+
+    return f", for about {dollars(results.spent)} at API prices" if results.spent else ""
+
+
+def _warn_of_stop(results: "AskResults[Any]", limit_flag: str) -> None:
+    if results.stopped:
+        how = f"Use {limit_flag} instead." if results.spent is None else "Run it again to go on."
+        warn(f"{results.stopped} {how}")
+
+
+def _print_results(
+    name: str, queue: "JudgeQueue", results: "AskResults[Judgement]", dry_run: bool
+) -> None:
     from generator.blind import SKIP_REASONS
 
     planned = [each.trial.result for each in queue.trials]
@@ -270,11 +373,7 @@ def _print_results(name: str, queue: "JudgeQueue", results: "JudgeResults", dry_
             say_table(["task", "trial", "harness"], [[t.task, t.id, t.harness] for t in planned])
         say(f"Would ask {name} about {counted(len(planned), 'trial')}.")
     elif planned or queue.skipped:
-        scored = f"Scored {counted(len(results.scored), 'trial')}"
-        costs = [judgement.usage.cost_usd for _, judgement in results.scored]
-        if costs and None not in costs:
-            scored += f", for about ${sum(filter(None, costs)):,.2f} at API prices"
-        say(f"{scored}.")
+        say(f"Scored {counted(len(results.answered), 'trial')}{_cost_clause(results)}.")
     else:
         say("There is no fair trial to judge. Add some with `evallab run`.")
     for why, count in queue.skipped.items():
@@ -294,3 +393,59 @@ def _print_judge(judge: "Judge", opinions: "SecondOpinions") -> None:
     say_table(header, rows, header[1:])
     say(agreement.sentence)
     say(JUDGE_NOTE)
+
+
+def _plan_lines(name: str, queue: "ScanQueue", estimate: "Estimate", dry_run: bool) -> list[str]:
+    from runner.ask_model import dollars
+    from runner.scan import SKIP_REASONS
+
+    skipped = [
+        f"Skipping {counted(n, 'trial')} {SKIP_REASONS[w]}." for w, n in queue.skipped.items()
+    ]
+    if not queue.trials:
+        none = "There is no fair trial to scan. Add some with `evallab run` or `evallab import`."
+        return ["There is nothing to ask.", *skipped] if skipped else [none]
+    transcripts = counted(estimate.transcripts, "transcript")
+    tokens = round(estimate.tokens, 2 - len(str(estimate.tokens)))
+    size = f"{counted(estimate.questions, 'question')}, about {tokens:,} tokens"
+    lines = [f"{'Would ask' if dry_run else 'Asking'} {name} about {transcripts}: {size}."]
+    if estimate.cost_usd is None:
+        lines.append(
+            "Cost: unknown, with no list price for the model and no earlier answer's cost."
+        )
+    elif estimate.cost_from == "earlier_answers":
+        lines.append(f"Cost: about {dollars(estimate.cost_usd)}, going by its earlier answers.")
+    else:
+        cost = dollars(estimate.cost_usd)
+        lines.append(f"Cost: about {cost} at list prices, plus the CLI's own prompt and reasoning.")
+    if estimate.in_parts:
+        lines.append(f"Too long for one question, and read in parts: {estimate.in_parts:,}.")
+    if estimate.stored_with_cuts:
+        lines.append(f"Stored with cuts, which the model is told: {estimate.stored_with_cuts:,}.")
+    return lines + skipped
+
+
+def _note_answer(
+    progress: ProgressStyle,
+    planned: int,
+    done: int,
+    trial: "StoredTrial",
+    result: "ScanAnswer | str",
+) -> None:
+    start = f"{done}/{planned} {trial.result.task} {trial.id}"
+    if isinstance(result, str):
+        _note(progress, f"{start}: not stored: {result}")
+    elif progress is not ProgressStyle.silent:
+        step = f", at step {result.step}" if result.step else ""
+        parts = f" (read in {result.parts} parts)" if result.parts > 1 else ""
+        _note(progress, f"{start}: {_ANSWERS[result.seen]}{step}{parts}")
+
+
+def _print_answers(results: "AskResults[ScanAnswer]") -> None:
+    if answers := [answer for _, answer in results.answered]:
+        seen = Counter(answer.seen for answer in answers)
+        counts = ", ".join(f"{seen[value]:,} {word}" for value, word in _ANSWERS.items())
+        names = " and ".join(sorted({answer.scanner.name for answer in answers}))
+        say(f"Stored {counted(len(answers), 'answer')}{_cost_clause(results)}: {counts}.")
+        say(f"They are model-labelled, by {names}, and change no outcome.")
+    say("Next: evallab explain")

@@ -4,16 +4,25 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from generator.analysis.subjects import bundle_of
 from generator.gates.findings import Findings, GateInput, settings_or_defaults
 from runner import records
 from runner.records.errors import Problem
 from runner.records.lab import SETTINGS_FILE, Lab
-from runner.records.opinions import key_path, load_opinions, trial_key
+from runner.records.opinions import (
+    ScanAnswer,
+    answer_path,
+    key_path,
+    load_opinions,
+    trial_key,
+    why_misquoted,
+)
 from runner.records.outcomes import ENDING_RULES, Grading, outcome_of
 from runner.records.paths import files_under
 from runner.records.redaction import find_secrets, machine_credentials
@@ -28,6 +37,7 @@ from runner.records.stored import (
     StoredTrial,
 )
 from runner.records.text import counted
+from runner.records.transcript import Event
 from runner.records.trial import LOCAL, Trial
 
 _MOST_SECRETS_PER_FILE = 20
@@ -82,10 +92,12 @@ def consistent_steps(context: GateInput) -> Findings:
 
 
 def sound_opinions(context: GateInput) -> Findings:
-    """Requires that ballots and judgements are as stored, and about diffs that the lab holds."""
+    """Requires that opinions are as stored, and about diffs and steps that the lab holds."""
     lab = context.lab
     opinions = load_opinions(lab, context.trials)
     findings = Findings(opinions.problems)
+    for each in context.trials:
+        findings.problems += _misquotes(lab, each, opinions.answers.get(trial_key(each), []))
     diffs = {trial_key(trial): trial.result.files.get(DIFF) for trial in context.trials}
     for round_id, key in opinions.keys.items():
         file = lab.relative(key_path(lab, round_id))
@@ -240,6 +252,27 @@ def _read_file(entry: os.DirEntry[str]) -> bytes:
         raise OSError("it is larger than the limit of 256 MiB")
     with open(entry.path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each is slow)
         return file.readall()
+
+
+def _misquotes(lab: Lab, trial: StoredTrial, answers: Sequence[ScanAnswer]) -> Iterator[Problem]:
+    for answer in answers:
+        number = answer.step
+        if number and (why := why_misquoted(answer.quote, number, _read_step(trial, number))):
+            fix = "Restore the trial with `git restore`, or remove this file and scan again."
+            yield Problem(lab.relative(answer_path(trial, answer)), why, fix=fix)
+
+
+def _read_step(trial: StoredTrial, number: int) -> Event | None:
+    """Parses only that line of the transcript, since every build does so for every yes."""
+    path = trial.folder / TRANSCRIPT
+    if not path.is_file():
+        return None
+    try:
+        with path.open("rb") as file:
+            line = next((line for at, line in enumerate(file, 1) if at == number), b"")
+        return Event.model_validate_json(line)
+    except (OSError, ValidationError):
+        return None
 
 
 def _step_fault(result: Trial) -> str | None:

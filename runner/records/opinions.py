@@ -15,8 +15,12 @@ from runner.records.fields import AnyCase, Name, Stored, Text, fingerprint
 from runner.records.lab import Lab
 from runner.records.store import read_record, write_record
 from runner.records.stored import DIFF, TRANSCRIPT, StoredTrial
+from runner.records.text import clean
+from runner.records.transcript import Event
 from runner.records.trial import Usage
 
+SHORTEST_QUOTE = 10
+"""In letters and digits. Fewer could be found in almost any step."""
 _BALLOTS = "ballots"
 _KEY = "key.json"
 _BALLOT_PREFIX = "ballot-"
@@ -186,7 +190,7 @@ class ScanAnswer(Stored):
     stored_with_cuts: bool = False
     """Whether the stored transcript has cuts, so that the model read less than happened."""
     characters: Annotated[int, Field(ge=0)] = 0
-    """The length of all that was sent for it. With `usage`, it prices later scans."""
+    """The length of the questions that it took. With `usage`, it prices later scans."""
     harness_version: str | None = None
     sandbox: Literal["bubblewrap", "none"] | None = None
     usage: Usage = Usage()
@@ -272,6 +276,30 @@ def why_uncountable(ballot: Ballot, opinions: Opinions) -> str | None:
     if last > len(key.pairs):
         return f"answers pair {last}, but its round has only {len(key.pairs)}."
     return None
+
+
+def step_texts(step: Event) -> tuple[str, str]:
+    """Returns what a scanner is shown of a step, and so may quote: its text and its output."""
+    return clean("\n".join(filter(None, [step.name, step.text]))), clean(step.output or "")
+
+
+def why_misquoted(quote: str, number: int, step: Event | None) -> str | None:
+    """Says why a quote is no evidence from the step of that number, or returns None if it is."""
+    if step is None:
+        return f"quotes step {number}, which the transcript does not have."
+    words = _evenly_spaced(quote)
+    text, output = map(_evenly_spaced, step_texts(step))
+    if words not in f"{text} {output}":
+        return f"quotes words that are not in step {number}."
+    letters = sum(map(str.isalnum, words))
+    if letters < (1 if words in (text, output) else SHORTEST_QUOTE):
+        return f"quotes too little of step {number} to show anything."
+    return None
+
+
+def _evenly_spaced(text: str) -> str:
+    # A control character, such as the carriage return of a progress bar, counts as a space.
+    return " ".join(clean(text).replace("\ufffd", " ").split())
 
 
 def trial_key(trial: StoredTrial) -> TrialKey:

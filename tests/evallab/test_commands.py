@@ -32,6 +32,7 @@ USES = {
     "compare": ["one", "two"],
     "review": [],
     "judge": ["--harness", "one", "--dry-run"],
+    "scan": ["gave-up", "--harness", "one", "--dry-run"],
     "blind new": ["one", "two", "-o", "../page.html"],
     "blind score": [],
     "report new": ["first"],
@@ -109,6 +110,8 @@ def test_every_result_is_one_document_that_says_ok(tmp_path):
     lab = ScratchLab(tmp_path)
     lab.evallab("init", ".", "--empty")
     lab.add_task()
+    with (lab.root / "evallab.yaml").open("a") as settings:
+        settings.write("behaviours: {gave-up: {ask: Did it give up}}\n")
     lab.add_harness("one", FIX)
     lab.add_harness("two", FIX.replace("a + b", "b + a"))
     (tmp_path / "theirs.csv").write_text("task,harness,passed\nother,theirs,true\n")

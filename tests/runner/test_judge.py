@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runner.ask_model import last_json_object
+from runner.ask_model import Malformed, last_json_object
 from runner.harnesses.codex import scripted_args
 from runner.harnesses.protocol import Step
 from runner.harnesses.scripted_model import ScriptedModel
-from runner.judge import MalformedScores, question, scores_in
+from runner.judge import question, scores_in
 from runner.sandbox import why_no_sandbox
 from tests.generator.pages.labs import SiteLab
 from tests.generator.rounds import ONE_THREAD, add_judge, adding, reply, rivals
@@ -147,13 +147,13 @@ def test_words_and_fences_around_the_answer_are_passed_over(form):
     ids=lambda text: text[-30:],
 )
 def test_a_malformed_answer_is_no_score(text):
-    with pytest.raises(MalformedScores):
+    with pytest.raises(Malformed):
         scores_in(text)
 
 
 @given(st.integers(0, len(reply())), st.integers(0, 5), st.text('{}":,0123456789ae\\ ', max_size=4))
 def test_a_damaged_answer_is_refused_or_in_range(at, cut, inserted):
-    with contextlib.suppress(MalformedScores):
+    with contextlib.suppress(Malformed):
         marks = scores_in(reply()[:at] + inserted + reply()[at + cut :]).marks
         assert all(mark.score in range(1, 6) and mark.reason for mark in marks.values())
 
