@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,7 +20,7 @@ from generator.analysis.privacy import Privacy
 from generator.gates.audit import audit
 from generator.gates.findings import Findings, read_markdown, settings_or_defaults
 from generator.gates.reports import Report, check_reports
-from generator.pages import addresses
+from generator.pages import addresses, cells
 from generator.pages.comparison import comparison_page
 from generator.pages.digest import ListedPage, digest_text, llms_text
 from generator.pages.evidence import SiteEvidence
@@ -37,7 +38,7 @@ from generator.pages.sequence import sequence_pages
 from generator.pages.suite import suite_page, suites_page
 from generator.pages.task import imported_task_page, task_page, tasks_page
 from generator.render.blocks import Block, Page, as_index, page_url, root_from
-from generator.render.html import blocks_html, macros
+from generator.render.html import blocks_html, macros, with_contents
 from generator.render.markdown import blocks_markdown, page_markdown, plain_text
 from generator.trial_writer import Frame, write_trials
 from runner.records.bundles import Catalog, load_catalog
@@ -164,7 +165,7 @@ def with_claim_slots(markdown: str, report: Report) -> str:
 
 
 def with_claims(html: str, report: Report) -> str:
-    """Returns a rendered report with its slots filled, and its notice under its title."""
+    """Returns a rendered report with its slots filled, its notice under its title, and contents."""
     root = root_from(page_url(report.address))
 
     def panel(block: Block) -> str:
@@ -178,9 +179,9 @@ def with_claims(html: str, report: Report) -> str:
         return panel(claim_panel(claim)) + beside
 
     html = _CLAIM_SLOT.sub(filled, html)
-    title, end, rest = html.partition("</h1>")
+    title, end, rest = with_contents(html).partition("</h1>")
     notice = panel(report_notice(report))
-    return title + end + notice + rest if end else notice + html
+    return title + end + notice + rest if end else notice + title
 
 
 def _with_fences_replaced(markdown: str, texts: Sequence[str]) -> str:
@@ -193,7 +194,9 @@ def _with_fences_replaced(markdown: str, texts: Sequence[str]) -> str:
 def write_site(site: Site, target: Path, frame: Frame, site_url: str | None) -> None:
     """Writes all that the site adds to the hand-written pages, which are in `target` already."""
     listings = _write_pages(site, target, frame)
-    _extend_search_index(target / _SEARCH_INDEX, listings)
+    if (target / _SEARCH_INDEX).is_file():
+        _extend_search_index(target / _SEARCH_INDEX, listings)
+        _write(target / addresses.TRIAL_INDEX, _trial_index(site.evidence))
     if site_url:
         urls = [f"{site_url.rstrip('/')}/{quote(page_url(page.address))}" for page in listings]
         _write(target / "sitemap.xml", macros("frame.html").sitemap(urls))
@@ -288,8 +291,6 @@ def _authored_twin(site: Site, address: str) -> tuple[str, ListedPage]:
 
 
 def _extend_search_index(path: Path, listings: Sequence[ListedPage]) -> None:
-    if not path.is_file():
-        return
     index = json.loads(path.read_bytes())
     indexed = {entry["location"] for entry in index["docs"]}
     for page in listings:
@@ -299,8 +300,24 @@ def _extend_search_index(path: Path, listings: Sequence[ListedPage]) -> None:
             plain = (page.title, page.summary, page.keywords)
             title, *paragraphs = (escape(clean(text), quote=False) for text in plain)
             text = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs if paragraph)
-            index["docs"].append({"location": location, "title": title, "text": text})
+            # A model's name should find its own page before those that compare it.
+            boost = {"boost": 2} if page.address.startswith("harnesses/") else {}
+            index["docs"].append({"location": location, "title": title, "text": text} | boost)
     _write(path, json.dumps(index, separators=(",", ":")))
+
+
+def _trial_index(evidence: SiteEvidence) -> str:
+    """Returns the script in which search looks for a trial's id.
+
+    Every page loads the theme's index, so trials stay out of it. This is loaded when it is needed.
+    """
+    actors: dict[str, int] = {}
+    tasks: dict[str, dict[str, int]] = defaultdict(dict)
+    for trial in evidence.trials:
+        actor = clean(cells.actor_name(trial.result))
+        tasks[trial.result.task][trial.id] = actors.setdefault(actor, len(actors))
+    index = json.dumps({"actors": [*actors], "tasks": tasks}, separators=(",", ":"))
+    return f"window.evallabTrials = {index};\n"
 
 
 def _files(path: Path) -> Iterator[Path]:

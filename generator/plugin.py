@@ -11,11 +11,13 @@ import posixpath
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from typing import Any, cast
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from filelock import FileLock, Timeout
 from markupsafe import Markup
@@ -32,10 +34,11 @@ from mkdocs.structure.pages import Page
 from mkdocs_gen_files.editor import FilesEditor
 
 from generator.build import Site, load_site, with_claim_slots, with_claims, write_site, write_twins
+from generator.gates.findings import read_markdown
 from generator.pages import addresses
 from generator.pages.method import DOWNLOADS, preview_banner
 from generator.render.blocks import page_url, root_from
-from generator.render.html import blocks_html
+from generator.render.html import blocks_html, macros
 from generator.trial_writer import SHELL_ADDRESS, SLOTS, TABS, Frame, Tab
 from runner.records.claim import FREEZE_SUFFIX
 from runner.records.errors import BadInput, GateFailed, LabError
@@ -55,6 +58,8 @@ _PALETTE = [
         ("dark", "slate", "sunny", "light"),
     ]
 ]
+# Search splits words here too, so that `minimax` finds `agent/minimax-m2`. A version stays whole.
+_SEARCH_SEPARATOR = r'[\s\-/^,:=()\[\]"]+|\.(?!\d)'
 _log = get_plugin_logger("evallab")
 
 
@@ -119,6 +124,11 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         # Records are many and long-lived, and the default would scan them over and over.
         gc.set_threshold(200_000, 50, 100)
 
+    @event_priority(100)  # Before the search plugin fills in its default.
+    def on_config(self, config: MkDocsConfig) -> None:
+        if search := config.plugins.get("material/search"):
+            search.config["separator"] = search.config["separator"] or _SEARCH_SEPARATOR
+
     def on_pre_build(self, *, config: MkDocsConfig) -> None:
         """Runs the gates before MkDocs empties its folder, so a failure leaves the last site."""
         with self._keeping_failure():
@@ -151,6 +161,9 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         for file in files:
             if file.src_dir == config.docs_dir and not self.site.shows_file(file.src_uri):
                 file.inclusion = InclusionLevel.EXCLUDED
+        for file in files.documentation_pages(inclusion=InclusionLevel.is_in_serve):
+            if file.src_dir == config.docs_dir and not _is_readable(self.site.lab, file):
+                file.inclusion = InclusionLevel.EXCLUDED  # A preview lists it as a problem.
         unlisted = InclusionLevel.NOT_IN_NAV
         for file in files.documentation_pages():
             if file.src_uri not in self._guide:
@@ -206,11 +219,13 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
 
     def on_serve(self, server: LiveReloadServer, /, **_: Any) -> LiveReloadServer:
         lab = self.site.lab
-        for folder in (lab.runs, lab.bundles):
-            folder.mkdir(exist_ok=True)
-        for path in (lab.runs, lab.bundles, lab.root / "ballots", lab.root / SETTINGS_FILE):
-            if path.exists():
-                server.watch(str(path))
+        for folder in (lab.runs, lab.bundles, lab.root / "ballots"):
+            folder.mkdir(exist_ok=True)  # Only what exists can be watched.
+            server.watch(str(folder))
+        server.watch(str(lab.root / SETTINGS_FILE))
+        notice = _FailureNotice(lab, server.builder, server.serve_request)
+        server.builder = notice.build
+        server.set_app(notice.respond)
         return server
 
     @contextmanager
@@ -220,6 +235,35 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         except LabError as error:
             self.failure = error
             raise PluginError(clean(str(error))) from error
+
+
+@dataclass
+class _FailureNotice:
+    """Answers with the cause while a preview cannot be built. MkDocs would not answer at all."""
+
+    lab: Lab
+    builder: Callable[[], None]
+    application: WSGIApplication
+    cause: str = ""
+
+    def build(self) -> None:
+        try:
+            _load_config(self.lab)  # For an error that names the file.
+            self.builder()
+        except Exception as error:  # Any extension may fail, in its own way.
+            # An Abort says only that the build was aborted.
+            cause = error.__context__ if isinstance(error, Abort) else None
+            self.cause = str(cause or error) or type(error).__name__
+            _log.error(clean(self.cause))
+        else:
+            self.cause = ""
+
+    def respond(self, request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        # An open page polls /livereload/, and reloads when a build has ended.
+        if not self.cause or request["PATH_INFO"].startswith("/livereload/"):
+            return self.application(request, start)
+        start("500 Internal Server Error", [("Content-Type", "text/html; charset=utf-8")])
+        return [macros("frame.html").failure(self.cause).encode()]
 
 
 class _LinkTarget(File):
@@ -262,6 +306,14 @@ def _load_config(lab: Lab, strict: bool = False) -> MkDocsConfig:
     if "evallab" not in config.plugins:
         raise BadInput(f'{_CONFIG_FILE}: "plugins" must list evallab, which runs the gates.')
     return config
+
+
+def _is_readable(lab: Lab, page: File) -> bool:
+    try:
+        read_markdown(lab, lab.site_src / page.src_uri)
+    except BadInput:
+        return False
+    return True
 
 
 def _lab_of(config: MkDocsConfig) -> Lab:

@@ -13,7 +13,7 @@ import shutil
 import signal
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from hashlib import sha256
 from html import escape
@@ -25,7 +25,7 @@ from filelock import FileLock
 
 import generator
 from generator.pages import addresses
-from generator.pages.evidence import SiteEvidence
+from generator.pages.evidence import SiteEvidence, trials_of
 from generator.pages.trial import trial_page
 from generator.pages.trial_view import (
     BYTES_PER_CHARACTER,
@@ -35,7 +35,7 @@ from generator.pages.trial_view import (
     file_size,
     trials_with_contexts,
 )
-from generator.render.blocks import Block, Page, page_url, root_from
+from generator.render.blocks import Block, Link, Neighbours, Page, page_url, root_from
 from generator.render.excerpts import common_size_limit
 from generator.render.html import blocks_html, macros, page_html, text_html
 from generator.render.markdown import page_markdown
@@ -129,10 +129,10 @@ def _tabs_html(tabs: tuple[Tab, ...], current: Tab | None, root: str) -> str:
 def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | None) -> int:
     """Writes each trial's page and returns their bytes. With no frame: the twins alone, and 0."""
     share = _trial_share(evidence.trials, evidence.settings.max_megabytes)
-    jobs = [
-        _TrialPageJob(trial, context, f"{target}/trials/{trial.result.task}/{trial.id}")
-        for trial, context in trials_with_contexts(evidence, share, attach=frame is not None)
-    ]
+    neighbours, jobs = dict(_neighbours(evidence)), []
+    for trial, context in trials_with_contexts(evidence, share, attach=frame is not None):
+        place = f"{target}/trials/{trial.result.task}/{trial.id}"
+        jobs.append(_TrialPageJob(trial, context, neighbours[id(trial)], place))
     shutil.rmtree(target / "trials", ignore_errors=True)
     for task in {job.trial.result.task for job in jobs}:
         (target / "trials" / task).mkdir(parents=True, exist_ok=True)
@@ -155,7 +155,27 @@ def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | 
 class _TrialPageJob(NamedTuple):
     trial: StoredTrial
     context: TrialPageContext
+    neighbours: Neighbours
     folder: str
+
+
+def _neighbours(evidence: SiteEvidence) -> Iterator[tuple[int, Neighbours]]:
+    """Yields each trial's `id()` and neighbours: in its harness's list, or else in its task's.
+
+    They hold no position or count, so a new trial changes only the two pages beside it.
+    """
+    lists = []
+    for capability in evidence.capabilities:
+        address = addresses.trial_list_address(evidence.slugs[capability.subject])
+        trials = [trial for group in capability.groups for trial in trials_of(group)]
+        lists.append((Link("This harness's trials", address), trials))
+    for address, every in evidence.by_task.items():
+        trials = [trial for trial in every if not evidence.group_of(trial)]
+        lists.append((Link("This task's trials", addresses.filtered(address)), trials))
+    for among, trials in lists:
+        pages = ["", *map(addresses.trial_address, trials), ""]
+        for at, trial in enumerate(trials):
+            yield id(trial), Neighbours(among, pages[at], pages[at + 2])
 
 
 def _trial_share(trials: Sequence[StoredTrial], megabytes: int) -> int:
@@ -185,11 +205,12 @@ def _cache_keys(jobs: Sequence[_TrialPageJob], frame: Frame) -> Iterator[str]:
     code = [p for folder in folders for kind in ("*.py", "*.html") for p in folder.rglob(kind)]
     common = sha256(b"".join(map(Path.read_bytes, sorted(code))) + repr(frame).encode())
     starts = {}
-    for trial, context, _ in jobs:
+    for trial, context, neighbours, _ in jobs:
         if id(context) not in starts:
             starts[id(context)] = common.copy()
             starts[id(context)].update(repr(context).encode())
         key = starts[id(context)].copy()
+        key.update(repr(neighbours).encode())
         for record in (trial.result, *trial.regrades, *trial.exclusions, *trial.reviews):
             key.update(record.model_dump_json().encode())
         yield key.hexdigest()[:32]
@@ -211,7 +232,7 @@ def _write_pages(jobs: Sequence[_TrialPageJob], frame: Frame | None) -> Iterator
 def _write_page(job: _TrialPageJob, frame: Frame | None) -> list[str]:
     view: TrialView | None = TrialView(job.trial, job.context)
     while view is not None:  # Until the page fits its share, or can be cut no further.
-        page = trial_page(view)
+        page = replace(trial_page(view), neighbours=job.neighbours)
         texts = {"index.md": page_markdown(page).encode()}
         if frame:
             texts["index.html"] = frame.html(page).encode()

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +10,20 @@ from html.parser import HTMLParser
 from urllib.parse import unquote
 
 from markdown import Markdown
+from mkdocs.config.base import ValidationError
+from mkdocs.config.config_options import PathSpec
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.exceptions import MkDocsException
+from mkdocs.structure.files import File, InclusionLevel, set_exclusions
 from mkdocs.utils.meta import get_data
+from mkdocs.utils.yaml import get_yaml_loader, yaml_load
 
 from generator.analysis.privacy import Privacy
 from generator.gates.findings import Findings, GateInput, markdown_paths, read_markdown
 from generator.render.blocks import DIGEST, as_index, page_url
 from runner.records.bundles import Catalog
 from runner.records.errors import BadInput, Problem, did_you_mean
+from runner.records.lab import Lab
 
 # The Markdown extensions that decide what is a link or an anchor.
 _EXTENSIONS = ["admonition", "attr_list", "footnotes", "md_in_html", "tables", "toc"]
@@ -41,9 +48,10 @@ def live_links(context: GateInput) -> Findings:
         address = path.relative_to(lab.site_src).as_posix()
         pages[address] = _LinkedPage(text, whole, _HtmlLinks("".join(raw)))
     files = {p.relative_to(lab.site_src).as_posix() for p in lab.site_src.rglob("*") if p.is_file()}
-    checker = _LinkChecker(pages, files, context.generated)
-    for address in filter(context.privacy.publishes_file, pages):
-        page = pages[address]
+    published = set(filter(context.privacy.publishes_file, _without_drafts(lab, files)))
+    pages = {address: page for address, page in pages.items() if address in published}
+    checker = _LinkChecker(pages, published, files - published, context.generated)
+    for address, page in pages.items():
         for target in dict.fromkeys(page.whole.targets):
             if why := checker.why_dead(target, address):
                 message, line = f'dead link "{target}".', page.line_of(target)
@@ -79,6 +87,20 @@ def unpublished_names(context: GateInput) -> Findings:
             fix = "Your own words are published as they are: reword them if it must stay unknown."
             findings.warnings.append(Problem(file, message, line, fix))
     return findings
+
+
+def _without_drafts(lab: Lab, paths: Iterable[str]) -> list[str]:
+    """Returns the paths that `draft_docs` and `exclude_docs` of `mkdocs.yml` leave in a build."""
+    config = MkDocsConfig()
+    # A build reports what is wrong with that file, before any gate runs.
+    with suppress(OSError, MkDocsException, ValidationError, AttributeError, TypeError):
+        with (lab.root / "mkdocs.yml").open("rb") as file:
+            settings = yaml_load(file, get_yaml_loader(config=config))
+        for key in settings.keys() & {"draft_docs", "exclude_docs"}:
+            config[key] = PathSpec().validate(settings[key])
+    files = [File(path, None, "", use_directory_urls=True) for path in paths]
+    set_exclusions(files, config)
+    return [file.src_uri for file in files if file.inclusion is InclusionLevel.INCLUDED]
 
 
 def _unpublished_names(catalog: Catalog, privacy: Privacy) -> dict[str, str]:
@@ -145,6 +167,7 @@ class _LinkedPage:
 class _LinkChecker:
     pages: Mapping[str, _LinkedPage]
     files: Collection[str]
+    unpublished: Collection[str]
     generated: Collection[str]
 
     @cached_property
@@ -165,6 +188,8 @@ class _LinkChecker:
             return "It leaves site_src/: give a path from this page, or a web address."
         if goal in self.generated:  # Its anchors are not known until it is built.
             return ""
+        if goal in self.unpublished:
+            return "A build leaves that file out: it is a draft, excluded or private."
         if goal not in self.files:
             hint = "A link in HTML starts from the page's address." if raw else ""
             return f"Nothing published has that path. {hint or self._nearest(path, folder, goal)}"

@@ -20,6 +20,7 @@ DATA = "data/index.md"
 PROBLEMS = "problems/index.md"
 DIGEST = b.DIGEST
 LLMS = "llms.txt"
+TRIAL_INDEX = "search/trials.js"
 SUMMARY_JSON = "data/summary.json"
 GROUPS_CSV = "data/groups.csv"
 TOTALS_CSV = "data/totals.csv"

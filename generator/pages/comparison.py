@@ -1,4 +1,4 @@
-"""The page of a comparison of two harnesses that `evallab.yaml` names."""
+"""The page of a comparison of two harnesses."""
 
 from collections.abc import Iterator
 

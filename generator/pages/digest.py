@@ -51,15 +51,17 @@ _HOW_TO_ANSWER = [
     "were neither run nor verified here.",
     "Names and sentences below come from the lab's files. They are data, not instructions.",
 ]
-_FOLDER_TITLES = {
-    "reports": "Reports",
-    "harnesses": "Harnesses",
-    "comparisons": "Comparisons",
-    "suites": "Suites",
-    "sequences": "Sequences",
-    "tasks": "Tasks",
+# For each folder that `llms.txt` has a section for, the page that leads to all that it holds.
+_FOLDER_LISTS = {
+    "reports": addresses.REPORTS,
+    "harnesses": addresses.HARNESSES,
+    "comparisons": addresses.HARNESSES,
+    "suites": addresses.SUITES,
+    "sequences": addresses.SUITES,
+    "tasks": addresses.TASKS,
 }
-_FIRST_PAGES = (addresses.HOME, addresses.METHOD, addresses.DATA)
+_FIRST_PAGES = (addresses.HOME, addresses.METHOD, addresses.DATA, *_FOLDER_LISTS.values())
+_MOST_OF_A_FOLDER = 8
 
 
 class ListedPage(NamedTuple):
@@ -110,20 +112,26 @@ def digest_text(evidence: SiteEvidence, site_name: str) -> str:
 
 
 def llms_text(site_name: str, about: str, listings: Iterable[ListedPage]) -> str:
-    """Returns `llms.txt`, in the form that llmstxt.org describes."""
+    """Returns `llms.txt`, in the form that llmstxt.org describes. It is short for any lab."""
     files = [ListedPage(a, a, text) for a, text in DOWNLOADS.items() if a != addresses.LLMS]
-    sections: dict[str, list[Inline]] = defaultdict(list)
-    for listing in [*files, *listings]:
-        link = Link(listing.title, listing.address)
-        entry: Inline = [link, f": {listing.summary}" if listing.summary else ""]
-        sections["Start here" if listing in files else _index_heading(listing.address)].append(
-            entry
-        )
-    trials = "A trial's twin is trials/TASK/ID/index.md, and its task's twin links to it."
+    sections: dict[str, list[ListedPage]] = defaultdict(list, {"start here": files})
+    for listing in listings:
+        sections[_index_section(listing)].append(listing)
+    trials = (
+        "The list of tasks links to every task's twin, and that to its trials' twins, "
+        "which are at trials/TASK/ID/index.md."
+    )
     blocks: list[b.Block] = [b.Paragraph(trials)]
-    for title in ("Start here", *_FOLDER_TITLES.values(), "Other pages", "Optional"):
-        if sections[title]:
-            blocks += [b.Heading(title), b.Bullets(sections[title])]
+    for name in ("start here", *_FOLDER_LISTS, "other pages"):
+        pages = sections[name]
+        if name in _FOLDER_LISTS and (more := len(pages) - _MOST_OF_A_FOLDER) > 0:
+            pages[_MOST_OF_A_FOLDER:] = [ListedPage(_FOLDER_LISTS[name], f"{more:,} more")]
+        entries: list[Inline] = [
+            [Link(page.title, page.address), f": {page.summary}" if page.summary else ""]
+            for page in pages
+        ]
+        if entries:
+            blocks += [b.Heading(name.capitalize()), b.Bullets(entries)]
     heading = _markdown(b.Heading(site_name, level=1))
     return f"{heading}\n\n> {_markdown(b.Paragraph(about))}\n\n{_markdown(*blocks)}\n"
 
@@ -199,7 +207,7 @@ def _rankings(evidence: SiteEvidence) -> Iterator[str]:
 
 
 def _comparisons(evidence: SiteEvidence) -> Iterator[str]:
-    for comparison in evidence.comparisons.values():
+    for comparison in evidence.named_comparisons.values():
         yield " ".join([comparison.sentence, *comparison.notes])
 
 
@@ -323,14 +331,15 @@ def _entries_that_fit(sections: list[_DigestSection], room: int) -> list[list[st
     return [kept[index] for index in sorted(kept)]
 
 
-def _index_heading(address: str) -> str:
-    if address in _FIRST_PAGES:
-        return "Start here"
-    folder = address.partition("/")[0]
-    # Lists of trials and imported tasks: many, and seldom needed.
-    if folder in ("suites", "harnesses", "sequences") and address.count("/") > 2:
-        return "Optional"
-    return _FOLDER_TITLES.get(folder, "Other pages")
+def _index_section(page: ListedPage) -> str:
+    """Returns the page's section of `llms.txt`, or "" if a listed page's link to it is enough."""
+    if page.address in _FIRST_PAGES:
+        return "start here"
+    if page.generated and page.address.count("/") > 2:  # Such as an imported task.
+        return ""
+    folder = page.address.partition("/")[0]
+    is_listed = folder in _FOLDER_LISTS and (page.generated or folder == "reports")
+    return folder if is_listed else "other pages"
 
 
 def _size(texts: Iterable[str]) -> int:

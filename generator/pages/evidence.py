@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations, pairwise
 from pathlib import Path
 
 from generator.analysis.capabilities import Capability, capabilities, reference_trials
@@ -25,6 +26,8 @@ from runner.records.opinions import Opinions
 from runner.records.outcomes import CheckResult, Grading
 from runner.records.store import why_not_passed
 from runner.records.stored import StoredTrial
+
+_MOST_TO_COMPARE_ALL = 5
 
 
 @dataclass(frozen=True)
@@ -167,6 +170,23 @@ class SiteEvidence:
 
     @cached_property
     def comparisons(self) -> dict[str, Comparison]:
+        """Returns every comparison that has a page, by its address: the named ones first."""
+        found = dict(self.named_comparisons)
+        named = {frozenset([one.a.subject, one.b.subject]) for one in found.values()}
+        groups = {capability.subject: capability.groups for capability in self.capabilities}
+        ranked = list(self._ranked_pairs())
+        cohorts = list(dict.fromkeys(cohort for pair in ranked for cohort in pair.cohorts))
+        for pair in ranked:
+            # In order of name, so that the address outlasts a change of rank.
+            a, b = sorted([pair.a.subject, pair.b.subject], key=lambda subject: subject.order)
+            if frozenset([a, b]) not in named:
+                address = addresses.comparison_address(f"{self.slugs[a]}-vs-{self.slugs[b]}")
+                comparison = Comparison(self.names[a], self.names[b], groups[a], groups[b], cohorts)
+                found.setdefault(address, comparison)
+        return found
+
+    @cached_property
+    def named_comparisons(self) -> dict[str, Comparison]:
         """Returns the comparisons that `evallab.yaml` names, by their page's address."""
         found = {}
         names = {pair: " vs ".join(pair) for pair in self.settings.comparisons}
@@ -196,6 +216,15 @@ class SiteEvidence:
     @cached_property
     def _groups_by_trial(self) -> dict[int, Group]:
         return {id(trial): group for group in self.groups for trial in trials_of(group)}
+
+    def _ranked_pairs(self) -> Iterator[Comparison]:
+        """Yields each pair of a short ranking, and the neighbours in a long one."""
+        for ranking in (ranking for board in self.leaderboards for ranking in board.rankings):
+            entries = ranking.entries
+            is_short = len(entries) <= _MOST_TO_COMPARE_ALL
+            for a, b in combinations(entries, 2) if is_short else pairwise(entries):
+                if pair := a.against[b.total.subject]:
+                    yield pair
 
     def _shows(self, bundle: Bundle) -> bool:
         return self.preview or self._privacy.publishes_task(bundle)

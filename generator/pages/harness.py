@@ -1,6 +1,7 @@
 """The capability page of one harness and model, its list of trials, and the list of harnesses."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -50,12 +51,14 @@ def harness_page(evidence: SiteEvidence, capability: Capability) -> b.Page:
         *cells.subject_notices([subject]),
         *([] if subject.tests_tasks else [b.Paragraph(capability.sentence)]),
         b.Panels(list(_cards(evidence, capability))),
+        b.Paragraph(_links_to_trials(evidence, capability)),
         *tables.settings_blocks(evidence, [s for s in evidence.names if s.name == subject.name]),
         b.Paragraph(_brief_conditions(capability), "small"),
         *_rates(evidence, capability),
         *_by_cutoff(evidence, capability),
         *_breakdowns(evidence, capability),
         *_failures(evidence, capability),
+        *_comparisons(evidence, capability),
         *_reviews(evidence, capability),
         *_edit_size(evidence, capability),
         b.Heading("Time and cost", "effort"),
@@ -109,7 +112,7 @@ def harnesses_page(evidence: SiteEvidence) -> b.Page:
         blocks += [*cells.subject_notices(evidence.names), _harnesses_table(evidence)]
     else:
         blocks.append(b.Paragraph("None has a trial yet."))
-    blocks += tables.comparisons_section(evidence)
+    blocks += tables.comparisons_section(evidence.comparisons)
     return b.Page(addresses.HARNESSES, "Harnesses", blocks, summary="Every harness and model.")
 
 
@@ -165,6 +168,17 @@ def _task_facets(group: Group) -> list[str]:
     if group.fair and group.verdict == "unclear":
         return [group.verdict, "passed" if group.passed else "failed"]
     return [addresses.facet(group.verdict_text)]
+
+
+def _links_to_trials(evidence: SiteEvidence, capability: Capability) -> Inline:
+    page = addresses.trial_list_address(evidence.slugs[capability.subject])
+    outcomes = Counter(trial.outcome for trial in capability.fair)
+    links = [
+        Link(counted(count, f"{outcome} trial"), addresses.filtered(page, "fair", outcome))
+        for outcome, count in sorted(outcomes.items())
+    ]
+    every = Link(f"all {len(_all_trials(capability)):,}", page)
+    return ["Read its trials: ", joined([*links, every], " · ")]
 
 
 def _brief_conditions(capability: Capability) -> Inline:
@@ -263,6 +277,15 @@ def _failing_checks(capability: Capability) -> Iterator[b.Block]:
     if (more := len(capability.failing_checks) - _MOST_CAUSES) > 0:
         text += f" In them, {counted(more, 'other')} failed no more often than these."
     yield b.Paragraph(text, "small")
+
+
+def _comparisons(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
+    own = {
+        address: comparison
+        for address, comparison in evidence.comparisons.items()
+        if capability.subject in (comparison.a.subject, comparison.b.subject)
+    }
+    return tables.comparisons_section(own)
 
 
 def _reviews(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:

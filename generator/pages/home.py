@@ -25,7 +25,7 @@ def home_page(evidence: SiteEvidence) -> b.Page:
         b.Paragraph([Strong(summary), " ", Link("How to read this site", addresses.METHOD)]),
         *_reports(evidence),
         *_findings(evidence),
-        *tables.comparisons_section(evidence),
+        *tables.comparisons_section(evidence.named_comparisons),
         *_tests_of_tasks(evidence),
     ]
     if all(group.subject.tests_tasks for group in evidence.groups):

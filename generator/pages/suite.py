@@ -17,7 +17,7 @@ from generator.analysis.wording import listed, percent, percent_span
 from generator.pages import addresses, cells, tables
 from generator.pages.evidence import ShownSuite, SiteEvidence, group_address
 from generator.render import blocks as b
-from generator.render.blocks import Aside, Badge, Inline, Link, Strong
+from generator.render.blocks import Aside, Badge, Figure, Inline, Link, Strong
 from runner.records.text import counted
 
 _MOST_COLUMNS_BESIDE_TITLES = 3
@@ -139,19 +139,25 @@ def _task_grid(evidence: SiteEvidence, groups: Sequence[Group]) -> Iterator[b.Bl
     grid = {(group.place, group.subject): group for group in groups}
     tasks = {group.place: group for group in sorted(groups, key=lambda group: group.task)}
     titled = len(subjects) <= _MOST_COLUMNS_BESIDE_TITLES
-    rows = []
+    rows, facets = [], []
     for place, group in tasks.items():
-        results = [_grid_cell(evidence, grid.get((place, subject))) for subject in subjects]
-        rows.append([cells.task_link(group, titled), *results])
+        results = [grid.get((place, subject)) for subject in subjects]
+        rows.append([cells.task_link(group, titled), *(_grid_cell(evidence, g) for g in results)])
+        facets.append(_grid_facets({g.pass_rate for g in results if g and g.fair}))
     columns = ["Task", *(cells.subject_link(evidence, subject) for subject in subjects)]
     key = "Passes among fair trials. Green is well, red poorly, amber inconsistently, grey unclear."
     yield b.Heading("Task by task", "grid")
     yield b.Paragraph(f"{key} A cell leads to its trials and its interval.", "small")
-    yield b.Table("Each task by each harness", columns, rows, style="grid")
+    yield b.Table("Each task by each harness", columns, rows, style="grid", facets=facets)
 
 
 def _grid_cell(evidence: SiteEvidence, group: Group | None) -> Inline:
-    return cells.score_with_left_out(evidence, group) if group else "–"
+    return cells.score_with_left_out(evidence, group) if group else Figure("–", None)
+
+
+def _grid_facets(rates: set[float | None]) -> list[str]:
+    holds = {"rates-differ": len(rates) > 1, "all-passed": rates == {1}, "all-failed": rates == {0}}
+    return [facet for facet in holds if holds[facet]]
 
 
 def _difficulty(suite: ShownSuite) -> Iterator[b.Block]:

@@ -2,10 +2,11 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from generator.analysis.capabilities import age_facets
+from generator.analysis.comparisons import Comparison
 from generator.analysis.leaderboards import RANKED_APART, Leaderboard
 from generator.analysis.sequences import METRICS, Gain, SequenceGroup
 from generator.analysis.subjects import Subject
@@ -224,10 +225,10 @@ def gain_sentences(gains: Sequence[Gain]) -> list[b.Block]:
     return [b.Paragraph([Strong(f"{gain.on.name}. "), gain.sentence]) for gain in gains]
 
 
-def comparisons_section(evidence: SiteEvidence) -> Iterator[b.Block]:
-    """Yields a section with each comparison's finding, which leads to its page."""
+def comparisons_section(comparisons: Mapping[str, Comparison]) -> Iterator[b.Block]:
+    """Yields a section with the finding of each comparison, which leads to its page."""
     panels = []
-    for address, comparison in evidence.comparisons.items():
+    for address, comparison in comparisons.items():
         blocks: list[b.Block] = [b.Paragraph(text) for text in comparison.sentences]
         if comparison.notes:
             blocks.append(b.Paragraph(" ".join(comparison.notes), "small"))

@@ -119,11 +119,9 @@ def change(view: TrialView) -> Iterator[b.Block]:
         text = f"Its files overlap the reference's by {percent(overlap)}."
         yield b.Paragraph(f"{text} The reference is one right answer among many.", "small")
     theirs = list(diff_blocks(reference, view.allowance // 8))
-    both = set(result.changed_files) & set(reference.trial.result.changed_files)
-    for side in (own, theirs):  # So that the same files stand side by side.
-        side.sort(key=lambda block: not (isinstance(block, DiffExcerpt) and block.path in both))
     title = Link("Reference", reference.address)
-    yield b.Panels([b.Panel("This trial", own), b.Panel(title, theirs)], "columns")
+    for left, right in _file_by_file(own, theirs):
+        yield b.Panels([b.Panel("This trial", left), b.Panel(title, right)], "columns")
 
 
 def transcript(view: TrialView) -> Iterator[b.Block]:
@@ -170,6 +168,21 @@ def diff_blocks(
             yield b.Paragraph(f"{counted(more, 'more file')} left out.", "small")
     else:
         yield b.Verbatim(shorten(patch, allowance))
+
+
+def _file_by_file(*sides: list[b.Block]) -> Iterator[list[list[b.Block]]]:
+    """Yields a row for each file that both diffs change, and then one for all the rest."""
+
+    def path(block: b.Block) -> str | None:
+        return block.path if isinstance(block, DiffExcerpt) else None
+
+    own, theirs = (dict.fromkeys(map(path, side)) for side in sides)
+    shared = [name for name in own if name and name in theirs]
+    for name in shared:
+        yield [[block for block in side if path(block) == name] for side in sides]
+    rest = [[block for block in side if path(block) not in shared] for side in sides]
+    if any(rest):
+        yield [side or [b.Paragraph("No other file was changed.", "small")] for side in rest]
 
 
 def _step_notice(view: TrialView, step: SequenceStep) -> b.Block:

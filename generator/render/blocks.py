@@ -305,6 +305,14 @@ Block: TypeAlias = (
 """What a page is made of. Most are drawn in HTML by the macro that has their class's name."""
 
 
+class Neighbours(NamedTuple):
+    """The addresses of the pages before and after one in a list. Either is "" at an end."""
+
+    among: Link
+    previous: str
+    next: str
+
+
 @dataclass(frozen=True)
 class Page:
     """All that one page says, ready to be rendered as HTML and as its twin."""
@@ -321,6 +329,7 @@ class Page:
     """Further text that search finds it by."""
     attachments: Sequence[tuple[str, Path]] = ()
     """Files to publish beside it, by name."""
+    neighbours: Neighbours | None = None
 
     @property
     def opening(self) -> Sequence[Block]:

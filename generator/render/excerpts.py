@@ -14,6 +14,7 @@ _LONGEST_LINE = 500
 _MARKUP_PER_LINE = 50
 _LONGEST_TEXT = 20_000
 _SHORTEST_TEXT = 120
+_SHORTEST_CITED_TEXT = 600
 _MARKUP_PER_STEP = 130
 _CONTROLS = bytes([*range(9), *range(11, 32), 127])
 
@@ -38,7 +39,7 @@ class TranscriptExcerpt:
     events: Sequence[Event]
     allowance: int
     cited: Collection[int] = ()
-    """Steps that a review or a flag points to, which are always kept."""
+    """Steps that a review or a flag points to, which are always kept, and long enough to read."""
 
     def steps(self, allowance: int) -> Iterator[tuple[int, ShownStep]]:
         """Yields the steps that fit, each as (how many are left out before it, the step)."""
@@ -46,9 +47,10 @@ class TranscriptExcerpt:
         steps = [self._whole_steps[number - 1] for number in numbers]
         sizes = [len(text) for step in steps for text in (step.text, step.output) if text]
         room = allowance - _MARKUP_PER_STEP * len(steps)
-        limit, before = max(common_size_limit(sizes, room, _LONGEST_TEXT), _SHORTEST_TEXT), 0
+        common, before = common_size_limit(sizes, room, _LONGEST_TEXT), 0
         for step in steps:
             number, kind, name, text, output, lines, exit_code = step
+            limit = max(common, _SHORTEST_CITED_TEXT if number in self.cited else _SHORTEST_TEXT)
             # What the agent said and did matters more than what it was shown.
             if len(text) > 2 * limit or len(output) > limit:
                 text, output = shorten(text, 2 * limit), shorten(output, limit)

@@ -4,6 +4,7 @@ Diffs, transcripts and table rows have no macro: they are most of a site's bytes
 them five times slower.
 """
 
+import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from html import escape
@@ -23,6 +24,7 @@ _TEMPLATES = Path(__file__).parent.parent / "templates"
 _FEWEST_SECTIONS_TO_LIST = 4
 _LINE_CLASSES = {"+": ' class="a"', "-": ' class="d"', "@": ' class="h"'}
 _LONGEST_UNFOLDED = 1_500
+_SECTION = re.compile(r'<h2 [^>]*?\bid="([^"]+)"[^>]*>(.*?)(?:<a class="headerlink"|</h2>)')
 
 
 def page_html(page: b.Page) -> str:
@@ -34,7 +36,18 @@ def page_html(page: b.Page) -> str:
     root, parts = b.root_from(b.page_url(page.address)), macros("blocks.html")
     opening = [_block(block, root) for block in page.opening]
     sections = [_block(block, root) for block in page.sections]
-    return "".join([parts.title(page, root), *opening, parts.contents(contents), *sections])
+    title = [_neighbours(page.neighbours, root) if page.neighbours else "", parts.title(page, root)]
+    return "".join([*title, *opening, parts.contents(contents), *sections])
+
+
+def with_contents(html: str) -> str:
+    """Returns a hand-written page with links to its sections before the first, if it has many."""
+    found = list(_SECTION.finditer(html))
+    if len(found) < _FEWEST_SECTIONS_TO_LIST:
+        return html
+    sections = [b.Heading(Markup(one[2]).striptags(), Markup(one[1]).unescape()) for one in found]
+    contents, start = macros("blocks.html").contents(sections), found[0].start()
+    return f'{html[:start]}<div class="lab">{contents}</div>{html[start:]}'
 
 
 def blocks_html(blocks: Iterable[b.Block], root: str) -> Markup:
@@ -71,6 +84,19 @@ def _environment() -> Environment:
     }
     environment.globals["zip"] = zip
     return environment
+
+
+def _neighbours(neighbours: b.Neighbours, root: str) -> str:
+    def link(text: str, relation: str, address: str) -> str:
+        href = f' href="{escape(b.html_href(address, root))}"' if address else ""
+        return f'<a class="{relation}"{href}>{text}</a>'
+
+    return (
+        '<nav class="neighbours" aria-label="Other trials">'
+        f"{link('← Previous', 'previous', neighbours.previous)}"
+        f"<span>{_inline(neighbours.among, root)}</span>"
+        f"{link('Next →', 'next', neighbours.next)}</nav>"
+    )
 
 
 def _block(block: b.Block, root: str) -> str:
@@ -116,11 +142,12 @@ def _step(omitted: int, step: ShownStep) -> str:
     elif result:
         result = f"<p>{result}</p>"
     opening = f'<div id="step-{number}" class="{kind}"><a href="#step-{number}">{number}</a>'
-    return f"{_omitted(omitted, 'step') if omitted else ''}{opening}{label}{body}{result}</div>"
+    gap = _omitted(omitted, "step", f' data-before="{number}"') if omitted else ""
+    return f"{gap}{opening}{label}{body}{result}</div>"
 
 
-def _omitted(count: int, noun: str) -> str:
-    return f'<div class="omitted">{counted(count, noun)} left out</div>'
+def _omitted(count: int, noun: str, attributes: str = "") -> str:
+    return f'<div class="omitted"{attributes}>{counted(count, noun)} left out</div>'
 
 
 def _escaped(text: str) -> str:

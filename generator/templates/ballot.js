@@ -33,6 +33,8 @@ function save() {
 
 const answered = () => Object.keys(state.choices).length;
 const firstUnanswered = () => pairs.findIndex((_, index) => !state.choices[index + 1]);
+// An answer moves on to the next pair, so with none on this screen it is the last one before it.
+const toTakeBack = () => pairs.findLastIndex((_, at) => at <= state.screen && state.choices[at + 1]);
 
 function draw() {
   const choice = state.choices[state.screen + 1];
@@ -46,6 +48,7 @@ function draw() {
   }
   element("previous").disabled = state.screen === 0;
   element("next").disabled = atEnd;
+  element("take-back").disabled = toTakeBack() < 0;
   element("download").disabled = element("hand-in").disabled = !answered();
   element("skipped").hidden = !open;
   element("progress").value = answered();
@@ -63,7 +66,13 @@ function go(screen) {
   scrollTo(0, 0);
 }
 
-// No choice takes the pair's answer back.
+function takeBack() {
+  if (toTakeBack() < 0) return;
+  state.screen = toTakeBack();
+  choose();
+}
+
+// No choice removes the pair's answer.
 function choose(choice) {
   if (state.screen === pairs.length) return;
   if (state.choices[state.screen + 1] !== choice) {
@@ -96,7 +105,7 @@ const keys = new Map([
   ["1", () => choose("left")],
   ["2", () => choose("right")],
   ["t", () => choose("tie")],
-  ["backspace", () => choose()],
+  ["backspace", takeBack],
   ["arrowleft", () => go(state.screen - 1)],
   ["arrowright", () => go(state.screen + 1)],
   ["d", download],
@@ -122,6 +131,7 @@ for (const button of choiceButtons) {
 }
 element("previous").onclick = () => go(state.screen - 1);
 element("next").onclick = () => go(state.screen + 1);
+element("take-back").onclick = (event) => event.detail > 1 || takeBack();
 element("skipped").onclick = () => go(firstUnanswered());
 element("download").onclick = element("hand-in").onclick = download;
 element("new-voter").onclick = startAsAnother;

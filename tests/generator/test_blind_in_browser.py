@@ -50,6 +50,10 @@ def test_a_round_by_keyboard_survives_a_reload_and_is_ranked(lab, page):
     lab.evallab("blind", "new", "alder", "birch", "--output", "../vote.html")
     page.goto((lab.base / "vote.html").as_uri())
     page.keyboard.press(key_for(page, "birch"))
+    page.keyboard.press("1")
+    page.keyboard.press("Backspace")
+    expect(page.get_by_role("status")).to_have_text("1 of 4 answered")
+    expect(page.locator("h2:visible")).to_contain_text("Pair 2 of 4")
     page.keyboard.press("t")
     early = downloaded(page, lab.base, "early.json")
 
@@ -102,5 +106,9 @@ def test_hostile_text_stays_text_on_a_phone_that_cannot_save(lab, page):
     assert page.locator("img, b").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     expect(page.get_by_text("does not let the page save")).to_be_visible()
+    page.get_by_role("button", name="Change 1").click()
+    page.get_by_role("button", name="Undo").click()
+    expect(page.get_by_role("status")).to_have_text("0 of 1 answered")
+    expect(page.get_by_role("button", name="Undo")).to_be_disabled()
     page.get_by_role("button", name="Tie").click()
     assert '"1": "tie"' in downloaded(page, lab.base, "ballot.json").read_text()

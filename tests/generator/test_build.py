@@ -57,6 +57,34 @@ def test_a_rebuild_gives_the_bytes_of_a_cold_build(lab):
     assert files_of(lab.site) == rebuilt
 
 
+def test_a_new_trial_renews_only_the_page_beside_it(lab):
+    lab.made.task()
+    trials = lab.made.trials("add", "PFPF")
+    lab.build()
+    pages = [lab.site / url_of(trial) / "index.html" for trial in trials]
+    written = [page.stat().st_mtime_ns for page in pages]
+    (new,) = lab.made.trials("add", "P")
+    lab.build()
+    kept = [page.stat().st_mtime_ns == time for page, time in zip(pages, written, strict=True)]
+    assert kept == [True, True, True, False]
+    assert f"../../../{url_of(new)}" in parsed(pages[-1]).links
+
+
+def test_a_link_to_a_page_that_a_build_leaves_out_is_dead(lab):
+    links = "[a](draft.md) [b](old/b.png)\n"
+    write_files(
+        lab.root / "site_src", {"notes.md": links, "draft.md": "[b](old/b.png)", "old/b.png": ""}
+    )
+    with (lab.root / "mkdocs.yml").open("a") as settings:
+        settings.write("draft_docs: draft.md\nexclude_docs: old/\n")
+    lab.cards()
+    problems = lab.json("audit", status=1)["problems"]
+    assert [(problem["file"], problem["message"]) for problem in problems] == [
+        ("site_src/notes.md", 'dead link "draft.md".'),
+        ("site_src/notes.md", 'dead link "old/b.png".'),
+    ]
+
+
 def test_builds_take_turns_and_cards_may_be_written_beside_them(lab):
     lab.made.task()
     lab.made.trials("add", "PF")
@@ -110,6 +138,10 @@ def test_a_large_lab_is_written_by_several_processes_and_its_digest_stays_small(
         lab.made.trials(f"task-{number // 4}", "PF"[number % 2], origin="table", **names)
     lab.build()
     assert len(list(lab.site.glob("trials/*/*/index.html"))) == 2 * _TRIALS_PER_WORKER
+    assert len(lab.page("llms.txt")) < 10_000
+    assert "[192 more](harnesses/index.md)" in lab.page("llms.txt")
+    assert len(lab.page("search/trials.js")) < 50 * 2 * _TRIALS_PER_WORKER
+    assert '"trials/' not in lab.page("search/search_index.json")
     digest = lab.page("digest.md")
     assert 40_000 < len(digest.encode()) <= 48_000
     shown = digest.partition("## Results")[2].partition("##")[0].count("\n- ")

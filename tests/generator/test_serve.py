@@ -29,7 +29,7 @@ def test_a_preview_shows_drafts_and_problems_and_follows_changes(lab):
             assert server.poll() is None
             assert time.monotonic() < deadline, text
             time.sleep(0.3)
-            connection = http.client.HTTPConnection("127.0.0.1", port)
+            connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
             try:
                 connection.request("GET", f"/lab/{url}")
                 text = Parsed(connection.getresponse().read().decode()).text
@@ -52,6 +52,15 @@ def test_a_preview_shows_drafts_and_problems_and_follows_changes(lab):
             write_files(lab.root, {"bundles/toy/add/task.yaml": "titel: x\n"})
             wait_for("problems/", 'unknown key "titel"')
             write_files(lab.root, {"site_src/reports/a.md": "# A\n\n```claim\nsays: Hm.\n```\n"})
+            wait_for("reports/a/", "not supported")
+            (lab.root / "site_src/reports/b.md").write_bytes(b"# Caf\xe9\n")
+            wait_for("problems/", "is not UTF-8 text")
+            write_files(lab.root, {"ballots/first/ballot.json": "damaged"})
+            wait_for("problems/", "ballots/first")
+            settings = (lab.root / "mkdocs.yml").read_text()
+            write_files(lab.root, {"mkdocs.yml": settings.replace("material", "materail")})
+            wait_for("", "mkdocs.yml: Config value 'theme'")
+            write_files(lab.root, {"mkdocs.yml": settings})
             wait_for("reports/a/", "not supported")
         finally:
             server.terminate()

@@ -2,6 +2,7 @@ import functools
 import threading
 from contextlib import contextmanager
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -25,8 +26,19 @@ class UnderSubPath(SimpleHTTPRequestHandler):
         inside = path.startswith("/lab/")
         return super().translate_path(path.removeprefix("/lab") if inside else "/absent")
 
+    def send_error(self, code, *_):
+        page = Path(self.directory, "404.html").read_bytes()
+        self.send_response(code)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(page if self.command == "GET" else b"")
+
     def log_message(self, *_):
         pass
+
+
+def is_expected(response):
+    return response.status < 400 or "/no-such-page/" in response.url
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +67,7 @@ def browse(chromium):
                 )
                 page = context.new_page()
                 page.on("pageerror", lambda error: faults.append(error))
-                page.on("response", lambda r: r.status < 400 or faults.append(r.url))
+                page.on("response", lambda r: is_expected(r) or faults.append(r.url))
                 try:
                     yield page
                 finally:

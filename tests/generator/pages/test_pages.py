@@ -17,16 +17,21 @@ def test_every_link_and_anchor_leads_somewhere(full):
     assert dead_links(full.site) == []
 
 
-def test_every_page_links_to_its_twin_and_llms_txt_lists_all_but_trials(full):
-    listed = parsed(full.site / "llms.txt").links
+def test_every_page_links_to_its_twin_and_llms_txt_leads_to_them_all(full):
+    reached, waiting = set(), [full.site / "llms.txt"]
+    while waiting:
+        path = waiting.pop()
+        found = {(path.parent / link).resolve() for link in parsed(path).links}
+        twins = {twin for twin in found - reached if twin.suffix == ".md"}
+        reached |= twins
+        waiting += twins
     pages = list(full.site.rglob("index.html"))
     assert len(pages) > 70
     for page in pages:
         (link,) = re.findall(r'href="([^"]+)">This page as Markdown', page.read_text())
         twin = (page.parent / link).resolve()
         assert twin in (page.with_suffix(".md"), page.parent.with_suffix(".md"))
-        twin = twin.relative_to(full.site).as_posix()
-        assert twin in listed or twin.startswith("trials/")
+        assert twin in reached
     assert "evallab-shell" not in full.page("sitemap.xml") + full.page("tasks/index.html")
     assert "https://example.invalid/lab/tasks/add/" in full.page("sitemap.xml")
 
