@@ -55,7 +55,7 @@ def test_a_preview_shows_drafts_and_problems_and_follows_changes(lab):
             wait_for("reports/a/", "not supported")
             (lab.root / "site_src/reports/b.md").write_bytes(b"# Caf\xe9\n")
             wait_for("problems/", "is not UTF-8 text")
-            write_files(lab.root, {"ballots/first/ballot.json": "damaged"})
+            write_files(lab.root, {"ballots/first/ballot-1.json": "damaged"})
             wait_for("problems/", "ballots/first")
             settings = (lab.root / "mkdocs.yml").read_text()
             write_files(lab.root, {"mkdocs.yml": settings.replace("material", "materail")})
