@@ -3,6 +3,9 @@
 Every type that these take or return is here too, so no program needs another module of ours.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from runner.harnesses.protocol import (
     PATIENCE_S,
     ConformanceCheck,
@@ -180,8 +183,11 @@ __all__ = [
     "Withheld",
     "WorkspaceKeys",
     "check_conformance",
+    "explain",
     "load_catalog",
     "load_runs",
+    "show",
+    "trials",
 ]
 
 
@@ -204,3 +210,42 @@ def check_conformance(
     if failure := conformance_failure(harness, checks):
         raise failure
     return checks
+
+
+def explain(
+    lab: Lab, select: str | Sequence[str] = (), *, harness: str | None = None
+) -> dict[str, Any]:
+    """Returns what `evallab explain --json` prints: each harness's causes and behaviours."""
+    from generator.inquiry import Inquiry
+
+    inquiry = Inquiry(lab)
+    return inquiry.explain_document(inquiry.explain(_several(select), harness))
+
+
+def trials(
+    lab: Lab,
+    select: str | Sequence[str] = (),
+    *,
+    harness: str | None = None,
+    outcome: str | None = None,
+    cause: str | None = None,
+    behaviour: str | Sequence[str] = (),
+) -> dict[str, Any]:
+    """Returns what `evallab trials --json` prints: the trials that fit all that is given."""
+    from generator.inquiry import Inquiry
+
+    inquiry = Inquiry(lab)
+    found = inquiry.trials(_several(select), harness, outcome, cause, _several(behaviour))
+    return {"trials": [inquiry.trial_document(each) for each in found]}
+
+
+def show(lab: Lab, trial: str) -> dict[str, Any]:
+    """Returns what `evallab show --json` prints. `trial` is an id, or a part of one."""
+    from generator.inquiry import Inquiry
+
+    inquiry = Inquiry(lab)
+    return inquiry.show_document(inquiry.show(trial))
+
+
+def _several(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names

@@ -7,9 +7,11 @@ from typing import Any
 
 import yaml
 
-from generator.analysis.capabilities import capabilities
+from generator.analysis.capabilities import Capability, capabilities
 from generator.analysis.claims import excluded_by_hand, objections, support_for
+from generator.analysis.explanations import explanations
 from generator.analysis.leaderboards import leaderboards
+from generator.analysis.observations import Observer
 from generator.analysis.pins import ClaimEvidence, claim_selections
 from generator.analysis.statistics import Verdict
 from generator.analysis.subjects import awaits_review, select_trials, subject_names, subjects_of
@@ -31,6 +33,7 @@ from runner.records.lab import Lab
 from runner.records.store import load_runs
 from runner.records.text import counted, markdown_block, markdown_inline
 
+_FEWEST_FAILURES = 2
 _SECTIONS: dict[Verdict, tuple[str, str]] = {
     "well": ("Did well", "What do these tasks have in common? Were the passes clean on review?"),
     "poorly": ("Did poorly", "Why did it fail? Read the failed trials before you generalise."),
@@ -107,7 +110,9 @@ def freeze_report(lab: Lab, path: Path, *, keep: bool) -> Report:
 
 
 def _load_evidence(lab: Lab) -> ClaimEvidence:
-    return ClaimEvidence(load_runs(lab).checked(), load_catalog(lab).checked())
+    trials, catalog = load_runs(lab).checked(), load_catalog(lab).checked()
+    observer = Observer(lab, catalog, trials, lab.settings.behaviours).checked()
+    return ClaimEvidence(trials, catalog, observer)
 
 
 class _ReportDraft:
@@ -133,6 +138,9 @@ class _ReportDraft:
             if claims:
                 claims.append(_note(question))
             yield from _section(heading, claims, "No task.")
+        if failures := list(self._failure_claims()):
+            advice = _note("Open three of the trials under each claim before you say why.")
+            yield from _section("How it fails", [*failures, advice], "")
         yield from _section("Still unclear", _bullets(self._unclear()), "No task.")
         yield from _section("Exclusions", _bullets(self._exclusions()), "No trial was left out.")
         yield "## Recommendations"
@@ -166,6 +174,19 @@ class _ReportDraft:
                 part = total_of(groups)
                 keys = {"verdict": verdict, "passed": part.passed, "trials": part.trials}
                 yield self._claim(groups, **keys)
+
+    def _failure_claims(self) -> Iterator[str]:
+        """Yields each total's commonest cause, and the behaviour that goes most with failing."""
+        parts = [Capability(total.subject, total.groups) for total in self.totals if total.fair]
+        for explanation in explanations(parts, self.evidence.observer):
+            groups = explanation.capability.groups
+            known = [(name, each) for name, each in explanation.causes.items() if name != "unknown"]
+            if known and len(known[0][1]) >= _FEWEST_FAILURES:
+                yield self._claim(groups, cause=known[0][0], seen=len(known[0][1]))
+            linked = [each for each in explanation.behaviours if each.goes_with == "failing"]
+            if linked:
+                strongest = min(linked, key=lambda each: each.difference.p)
+                yield self._claim(groups, behaviour=strongest.behaviour.name)
 
     def _claim(self, groups: Sequence[Group], **assertions: Any) -> str:
         """Returns a claim's fence if it passes the checks of any other, or else a note why not."""

@@ -5,6 +5,7 @@ from itertools import count
 
 import yaml
 
+from generator.analysis.observations import Observer
 from generator.analysis.summaries import group_trials
 from runner.records.bundles import load_catalog
 from runner.records.fields import fingerprint
@@ -51,6 +52,10 @@ class Synthetic:
     def loaded(self):
         """The trials and the catalog."""
         return load_runs(self.lab).checked(), load_catalog(self.lab).checked()
+
+    def observer(self):
+        trials, catalog = self.loaded()
+        return Observer(self.lab, catalog, trials, Lab(self.root).settings.behaviours)
 
     def groups(self):
         return group_trials(*self.loaded())

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from evallab.cli.failures import print_failure_comparison
 from evallab.cli.options import Json, Select, open_lab
 from evallab.cli.terminal import say, say_json, say_table
 from generator.analysis.wording import (
@@ -20,6 +21,7 @@ from runner.records.text import counted
 if TYPE_CHECKING:
     from generator.analysis.comparisons import Comparison
     from generator.analysis.leaderboards import Leaderboard
+    from generator.analysis.observations import Observer
     from generator.analysis.sequences import SequenceGroup
     from generator.analysis.summaries import Group, Total
 
@@ -68,18 +70,20 @@ def compare(
     """Compare two harnesses, models or versions on shared tasks."""
     from generator.analysis.comparisons import compare
     from generator.analysis.documents import comparison_document
+    from generator.analysis.observations import Observer
     from generator.analysis.subjects import select_trials
     from runner.records.bundles import load_catalog
     from runner.records.store import load_runs
 
     lab = open_lab(context)
     catalog = load_catalog(lab).checked()
-    trials = select_trials(load_runs(lab).checked(), catalog, select)
-    comparison = compare(a, b, trials, catalog)
+    trials = load_runs(lab).checked()
+    comparison = compare(a, b, select_trials(trials, catalog, select), catalog)
+    observer = Observer(lab, catalog, trials, lab.settings.behaviours).checked()
     if json:
-        say_json(comparison_document(comparison))
+        say_json(comparison_document(comparison, observer))
     else:
-        _print_comparison(comparison)
+        _print_comparison(comparison, observer)
 
 
 def print_groups(groups: Sequence["Group"]) -> None:
@@ -208,7 +212,9 @@ def print_sequences(rows: Sequence["SequenceGroup"]) -> None:
         say(f"{', '.join(testers)}: {TESTS_TASKS_NOTE}")
 
 
-def _print_comparison(comparison: "Comparison") -> None:
+def _print_comparison(comparison: "Comparison", observer: "Observer") -> None:
+    from generator.analysis.explanations import FailureComparison
+
     for sentence, result in zip(comparison.sentences, comparison.results, strict=True):
         say(sentence)
         say()
@@ -218,6 +224,7 @@ def _print_comparison(comparison: "Comparison") -> None:
         say()
         _print_differing(result)
         say()
+        print_failure_comparison(FailureComparison.of(result, observer))
     for note in comparison.notes:
         say(f" {note}")
 

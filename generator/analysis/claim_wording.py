@@ -11,6 +11,7 @@ from datetime import UTC
 from statistics import fmean
 
 from generator.analysis.capabilities import trial_conditions
+from generator.analysis.causes import CAUSES
 from generator.analysis.claims import (
     ClaimFence,
     ClaimSupport,
@@ -40,6 +41,7 @@ from generator.analysis.wording import (
     sentence_list,
 )
 from runner.records.errors import Problem
+from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
 _MOST_NAMES = 3
@@ -48,7 +50,8 @@ _MOST_SUITES = 4
 _ONE_TASK_WORDS = {"these-tasks": "this task", "tasks-like-these": "tasks like it"}
 _LIKELY = ", which is likely to hold on tasks like these"
 _PLACEHOLDER = re.compile(
-    r"(?<!\{)\{(passed|trials|rate|interval|difference)\}(?!\})((?: percentage)? points\b)?"
+    r"(?<!\{)\{(passed|trials|rate|interval|difference|failed|seen)\}(?!\})"
+    r"((?: percentage)? points\b)?"
 )
 
 
@@ -70,6 +73,8 @@ class CheckedClaim:
     """What must be shown wherever the sentence is."""
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+    examples: list[tuple[StoredTrial, int | None]] = field(default_factory=list)
+    """The failures that have its cause or show its behaviour, each with the step, if any."""
 
     @property
     def supported(self) -> bool:
@@ -92,6 +97,7 @@ def checked_claim(
         list(dict.fromkeys(_notes(support))),
         problems,
         warnings,
+        list(_examples(support)),
     )
 
 
@@ -136,11 +142,25 @@ def cautions(support: ClaimSupport) -> Iterator[Objection]:
         yield Objection("scope", message, fix)
     if "{difference}" in (support.claim.says or "") and not support.comparison:
         yield Objection("says", "{difference} is shown as written.", "It needs a rival.")
+    if "{seen}" in (support.claim.says or "") and support.seen is None:
+        yield Objection("says", "{seen} is shown as written.", "It needs a cause or a behaviour.")
+
+
+def _examples(support: ClaimSupport) -> Iterator[tuple[StoredTrial, int | None]]:
+    name = support.behaviour.behaviour.name if support.behaviour else ""
+    for trial, _, found in support.explanation.failed if support.explanation else ():
+        if sighting := found.behaviours.get(name):
+            yield trial, sighting.step
+        elif found.cause and found.cause.name == support.claim.cause:
+            yield trial, None
 
 
 def _filled_says(support: ClaimSupport) -> str:
     total, comparison = support.total, support.comparison
     figures = {"passed": f"{total.passed:,}", "trials": f"{total.trials:,}"}
+    figures["failed"] = f"{total.trials - total.passed:,}"
+    if support.seen is not None:
+        figures["seen"] = f"{support.seen:,}"
     figures["rate"] = percent(total.pass_rate)
     intervals = {"rate": percent_span(rate_interval(total.counts, support.scope))}
     if comparison:
@@ -160,11 +180,17 @@ def _filled_says(support: ClaimSupport) -> str:
 def _sentences(support: ClaimSupport) -> Iterator[str]:
     claim, comparison = support.claim, support.comparison
     states_counts = claim.passed is not None or claim.trials is not None
-    has_own = bool(not comparison or claim.verdict or (states_counts and comparison.only_a))
+    has_own = bool(
+        not comparison
+        or claim.verdict
+        or support.explanation
+        or (states_counts and comparison.only_a)
+    )
     if has_own:
         yield _dated(support, _own_sentence(support))
         if excluded := _excluded(support.total):
             yield f"That leaves out {excluded}."
+        yield from _failure_sentences(support)
     if comparison:
         tasks = _tasks_phrase(support, [pair.a for pair in comparison.pairs], " of both")
         opening = f"{'On' if len(comparison.pairs) == 1 else 'Across'} {tasks}, {comparison.a_name}"
@@ -199,6 +225,25 @@ def _own_sentence(support: ClaimSupport) -> str:
     if verdict in ("well", "poorly") and support.scope == "tasks-like-these":
         did += _LIKELY
     return f"{opening} {tasks}, {support.name} {did}: it {passed}."
+
+
+def _failure_sentences(support: ClaimSupport) -> Iterator[str]:
+    claim, explanation, count = support.claim, support.explanation, support.behaviour
+    if explanation and claim.cause:
+        failures = f"{support.seen:,} of its {counted(len(explanation.failed), 'failure')}"
+        most = ", more than had any other cause" if claim.seen is None else ""
+        yield f"In {failures}, {CAUSES[claim.cause]} ({claim.cause}){most}."
+    if explanation and count:
+        failed, passed = count.in_failed, count.in_passed
+        passes = f", and in {passed} pass{'' if passed.of == 1 else 'es'}" if passed.of else ""
+        known = " where that is known" if failed.of + passed.of < len(explanation.trials) else ""
+        failures = f"{failed.seen:,} of {counted(failed.of, 'failure')}"
+        yield f"It {count.behaviour.marked_words} in {failures}{passes}{known}."
+        if count.goes_with == "failing" and claim.seen is None:
+            link = f"that goes with failing ({count.within_tasks})"
+            yield f"Within tasks, {link}, but need not cause it."
+        else:
+            yield "These counts mix easy and hard tasks, so they claim no link with failing."
 
 
 def _findings(support: ClaimSupport, comparison: Comparison) -> str:
@@ -374,6 +419,11 @@ def _sides(support: ClaimSupport) -> list[tuple[str, Total]]:
 def _notes(support: ClaimSupport) -> Iterator[str]:
     yield from _own_notes(support)
     yield from _doubts(support.total)
+    if support.behaviour:
+        behaviour = support.behaviour.behaviour
+        yield f"{behaviour.name}: {behaviour.definition}"
+    if support.explanation and support.claim.cause in ("partly_fixed", "not_fixed"):
+        yield from filter(None, [support.explanation.unsplit_note])
     yield from _since_the_freeze(support)
     if support.comparison:
         for part in support.comparison.parts:

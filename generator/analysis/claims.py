@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
+from generator.analysis.behaviours import BUILT_IN
+from generator.analysis.capabilities import Capability
 from generator.analysis.comparisons import Comparison, compare_groups, shown_name
+from generator.analysis.explanations import BehaviourCount, Explanation, explanations
 from generator.analysis.pins import ClaimEvidence, ClaimTrials, TaskChoice, is_of_pinned_version
 from generator.analysis.statistics import (
     ALPHA,
@@ -67,8 +70,18 @@ class ClaimSupport:
     choice: TaskChoice
     name: str
     frozen: bool
+    explanation: Explanation | None = None
+    """How its trials failed, if the claim names a cause or a behaviour."""
+    behaviour: BehaviourCount | None = None
     why_narrowed: str = ""
     """Why a claim that asks for tasks like these speaks only of its own."""
+
+    @property
+    def seen(self) -> int | None:
+        """Counts the failures that have the claim's cause, or show its behaviour."""
+        if self.explanation and self.claim.cause:
+            return len(self.explanation.causes.get(self.claim.cause, ()))
+        return self.behaviour.in_failed.seen if self.behaviour else None
 
     @property
     def scope(self) -> Scope:
@@ -129,6 +142,8 @@ def support_for(
     total = total_of(sides[0].groups)
     name = shown_name(sides[0].name, total.subject, evidence.names)
     support = ClaimSupport(claim, pins, sides, total, comparison, choice, name, frozen)
+    if claim.cause or claim.behaviour:
+        support = _with_explanation(support, evidence)
     why = _why_narrowed(support, evidence)
     return replace(support, why_narrowed=why) if why else support
 
@@ -137,6 +152,7 @@ def objections(support: ClaimSupport) -> Iterator[Objection]:
     """Yields every reason why the trials do not support the claim."""
     claim, total, comparison = support.claim, support.total, support.comparison
     yield from _count_objections(support)
+    yield from _failure_objections(support)
     # Any other narrowed claim held as it was written, and saying less must not fail it.
     if support.choice.by_hand or not support.why_narrowed:
         for key, claims, why, fix in _gaps(support):
@@ -158,11 +174,12 @@ def excluded_by_hand(support: ClaimSupport) -> list[tuple[StoredTrial, bool]]:
     """Returns each trial excluded by hand, and whether the claim must declare it.
 
     Leaving out a failure flatters any claim. Leaving out a pass flatters one of weakness, or one
-    over the rival who passed. Any outcome may flatter a cost or a time. A trial of an earlier
-    task would not have counted anyway.
+    over the rival who passed. Any outcome may flatter a cost, a time or a behaviour. A trial of
+    an earlier task would not have counted anyway.
     """
     either = {"failed", "passed"}
-    own = either if support.efforts or support.claim.verdict == "poorly" else {"failed"}
+    is_two_sided = support.efforts or support.behaviour or support.claim.verdict == "poorly"
+    own = either if is_two_sided else {"failed"}
     rivals = either if support.efforts else {"passed"}
     sides = zip(support.pins, support.sides, [own, rivals], strict=False)
     return [
@@ -214,6 +231,52 @@ def _comparison(
     tasks = {*sides[0].untried, *(group.task for side in groups for group in side)}
     peers = [group for group in evidence.groups if group.task in tasks]
     return compare_groups(sides[0].name, groups[0], sides[1].name, groups[1], peers, evidence.names)
+
+
+def _with_explanation(support: ClaimSupport, evidence: ClaimEvidence) -> ClaimSupport:
+    observer, typed = evidence.observer, support.claim.behaviour
+    name = observer.behaviour(typed).name if typed else ""
+    # Not the lab's other behaviours or subjects: adding one must not undo a frozen claim.
+    tested = {*BUILT_IN, name} & observer.behaviours.keys()
+    capability = Capability(support.total.subject, support.total.groups)
+    (explanation,) = explanations([capability], observer, tested)
+    count = next((each for each in explanation.behaviours if each.behaviour.name == name), None)
+    if name and not (count and count.in_failed.of):
+        is_asked = observer.behaviours[name].question
+        fix = f"Run: evallab scan {name}" if is_asked else "It needs their transcripts or diffs."
+        raise BadInput(f"{name} is known for none of its failures. {fix}")
+    return replace(support, explanation=explanation, behaviour=count)
+
+
+def _failure_objections(support: ClaimSupport) -> Iterator[Objection]:
+    claim, explanation, count, seen = (
+        support.claim,
+        support.explanation,
+        support.behaviour,
+        support.seen,
+    )
+    if explanation is None:
+        return
+    among = count.in_failed.of if count else len(explanation.failed)
+    found = f"{seen:,} of {counted(among, 'failure')} {'show it' if count else 'have that cause'}"
+    counts_only = f'To state only the count, write "seen: {seen}".'
+    if claim.seen is not None:
+        if claim.seen != seen:
+            yield Objection(
+                "seen", f"claims seen: {claim.seen}, but {found}.", f'Write "seen: {seen}".'
+            )
+    elif count and count.goes_with != "failing":
+        why = count.within_tasks or "no task has both a pass and a failure in which it is known"
+        message = (
+            f"claims that {count.behaviour.name} goes with failing, but that is not shown: {why}."
+        )
+        yield Objection("behaviour", message, counts_only)
+    elif claim.cause:
+        rivals = [(n, len(each)) for n, each in explanation.causes.items() if n != claim.cause]
+        if not seen or (rivals and rivals[0][1] >= seen):
+            against = ", and {1:,} have {0}".format(*rivals[0]) if rivals else ""
+            message = f"claims {claim.cause} as the commonest cause, but {found}{against}."
+            yield Objection("cause", message, counts_only)
 
 
 def _why_narrowed(support: ClaimSupport, evidence: ClaimEvidence) -> str:

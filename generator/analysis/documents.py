@@ -1,11 +1,20 @@
-"""Summaries and comparisons as JSON. Scripts rely on these names."""
+"""Summaries, comparisons and explanations as JSON. Scripts rely on these names."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from generator.analysis.asking import asking_document
 from generator.analysis.comparisons import Comparison
+from generator.analysis.explanations import (
+    BehaviourCount,
+    Contrast,
+    Difference,
+    Explanation,
+    FailureComparison,
+)
 from generator.analysis.leaderboards import Leaderboard, RankedEntries, leaderboards
+from generator.analysis.observations import Observation, Observer
 from generator.analysis.sequences import SequenceGroup, sequence_document
 from generator.analysis.subjects import Subject
 from generator.analysis.summaries import Group, Total, TrialFigures, totals_of
@@ -27,7 +36,7 @@ def summary_document(
     }
 
 
-def comparison_document(comparison: Comparison) -> dict[str, Any]:
+def comparison_document(comparison: Comparison, observer: Observer) -> dict[str, Any]:
     """Returns what `compare --json` prints."""
     return {
         # The sides name no suite or eval type, since the shared tasks may span several.
@@ -47,6 +56,100 @@ def comparison_document(comparison: Comparison) -> dict[str, Any]:
         "only_b": [group.task for group in comparison.only_b],
         "parts": [_kind(p.a) | _sides(p) | _difference(p) for p in comparison.parts],
         "notes": comparison.notes,
+        "failures": _failures_document(FailureComparison.of(comparison, observer)),
+    }
+
+
+def explanation_document(explanation: Explanation, observer: Observer) -> dict[str, Any]:
+    """Returns one entry of the `harnesses` that `explain --json` prints."""
+    subject, groups = explanation.capability.subject, explanation.capability.groups
+    return {
+        **_subject_document(subject),
+        "tests_tasks": subject.tests_tasks,
+        "trials": len(explanation.trials),
+        "failed": len(explanation.failed),
+        "excluded": sum(len(group.excluded) for group in groups),
+        "stale": sum(len(group.stale) for group in groups),
+        "sentence": f"It {explanation.cause_sentence} {explanation.link_sentence}".rstrip(),
+        "causes": {name: len(failures) for name, failures in explanation.causes.items()},
+        "behaviours": [_behaviour_document(each) for each in explanation.behaviours],
+        "failing_tests": [
+            {"name": c.name, "task": c.group.task, "failed": [len(c.trials), c.group.trials]}
+            for c in explanation.capability.failing_checks
+            if c.group
+        ],
+        "contrasts": [_contrast_document(contrast) for contrast in explanation.contrasts],
+        "notes": list(explanation.notes(observer)),
+    }
+
+
+def observation_document(found: Observation) -> dict[str, Any]:
+    """Returns a trial's cause and behaviours. A behaviour that is unknown is absent."""
+    cause = found.cause
+    return {
+        "cause": cause and cause.name,
+        "cause_line": (cause and cause.line) or None,
+        "cause_test": (cause and cause.test) or None,
+        "behaviours": {name: bool(sighting) for name, sighting in found.behaviours.items()},
+        "sightings": {name: asdict(sighting) for name, sighting in found.seen.items()},
+    }
+
+
+def _behaviour_document(count: BehaviourCount) -> dict[str, Any]:
+    behaviour = count.behaviour
+    return {
+        "name": behaviour.name,
+        "definition": behaviour.definition,
+        "hint": behaviour.is_hint,
+        "model_labelled": behaviour.question is not None,
+        "in_failed": list(count.in_failed),
+        "in_passed": list(count.in_passed),
+        "goes_with": count.goes_with,
+        "within_tasks": _within_tasks(count.difference),
+    }
+
+
+def _within_tasks(difference: Difference) -> dict[str, Any]:
+    rates = difference.rates
+    return {
+        "tasks": len(difference.pairs),
+        "rates": rates and list(rates),
+        "difference": rates and rates[0] - rates[1],
+        "p_corrected": rates and difference.p,
+    }
+
+
+def _contrast_document(contrast: Contrast) -> dict[str, Any]:
+    sides = {"passed": contrast.passed, "failed": contrast.failed}
+    return {
+        "task": contrast.group.task,
+        **{
+            outcome: {
+                "id": side.trial.id,
+                **observation_document(side.found),
+                "files": list(side.found.files),
+                "test_runs": [asdict(run) for run in side.found.test_runs],
+            }
+            for outcome, side in sides.items()
+        },
+        "differing": list(contrast.differing),
+    }
+
+
+def _failures_document(found: FailureComparison) -> dict[str, Any]:
+    def entry(name: str, difference: Difference) -> dict[str, Any]:
+        return {
+            "name": name,
+            "a": list(difference.first),
+            "b": list(difference.second),
+            "more_in": {1: "a", -1: "b"}.get(difference.direction),
+            "within_tasks": _within_tasks(difference),
+        }
+
+    return {
+        "sentence": found.sentence,
+        "causes": [entry(name, difference) for name, difference in found.causes.items()],
+        "behaviours": [entry(what.name, difference) for what, difference in found.behaviours],
     }
 
 

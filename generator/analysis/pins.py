@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache, cached_property
 
 from generator.analysis.namesakes import readable_names
+from generator.analysis.observations import Observer
 from generator.analysis.privacy import Privacy
 from generator.analysis.subjects import (
     UNKNOWN_MODEL,
@@ -85,8 +86,8 @@ def claim_selections(claim: Claim) -> list[Selection]:
 class ClaimEvidence:
     """The published agent trials, from which each claim's are selected and pinned."""
 
-    def __init__(self, trials: Sequence[StoredTrial], catalog: Catalog) -> None:
-        self.catalog, self.privacy = catalog, Privacy(catalog, trials)
+    def __init__(self, trials: Sequence[StoredTrial], catalog: Catalog, observer: Observer) -> None:
+        self.catalog, self.privacy, self.observer = catalog, Privacy(catalog, trials), observer
         published = filter(self.privacy.publishes_trial, trials)
         self.trials = [trial for trial in published if trial.result.kind == "agent"]
         # Matching many ids is slow, and a claim asks for the same ones several times.

@@ -176,6 +176,29 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
+def corrected_p_values(tests: Sequence[Paired]) -> list[float]:
+    """Tests each difference on these tasks, and corrects for all of them together.
+
+    One whose trials are too few to reach ALPHA however they fall can give no false finding, so it
+    costs the others nothing.
+    """
+    able = [at for at, pairs in enumerate(tests) if _least_p(pairs) < ALPHA]
+    corrected = dict(
+        zip(able, holm([two_sided_p(tests[at], "these-tasks") for at in able]), strict=True)
+    )
+    return [corrected.get(at, 1.0) for at in range(len(tests))]
+
+
+def _least_p(pairs: Paired) -> float:
+    """Returns the p-value that the tasks would give if all fell as far to one side as they can."""
+    lowest = highest = 1.0
+    for a, b in pairs:
+        if 0 < (passes := a.passed + b.passed) < a.trials + b.trials:
+            chances = _hypergeometric(a.trials, b.trials, passes)
+            lowest, highest = lowest * chances[max(passes - b.trials, 0)], highest * chances[-1]
+    return 2 * min(lowest, highest)
+
+
 def _gaps(pairs: Paired) -> tuple[list[int], int]:
     """Returns each task's exact difference of rates: the numerators, and their denominator."""
     scale = lcm(*{count.trials for pair in pairs for count in pair})

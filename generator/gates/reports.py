@@ -19,8 +19,15 @@ from generator.analysis.claims import (
     objections,
     support_for,
 )
+from generator.analysis.observations import Observer
 from generator.analysis.pins import ClaimEvidence, claim_selections
-from generator.gates.findings import Findings, GateInput, markdown_paths, read_markdown
+from generator.gates.findings import (
+    Findings,
+    GateInput,
+    markdown_paths,
+    read_markdown,
+    settings_or_defaults,
+)
 from runner.records.bundles import Catalog
 from runner.records.claim import FREEZE_SUFFIX, Claim, Freeze, Pin, Selection, digest_of_pins
 from runner.records.errors import BadInput, Problem
@@ -61,9 +68,12 @@ class Report:
         return {trial for pin in self.pins for task in pin.tasks.values() for trial in task.trials}
 
 
-def check_reports(lab: Lab, catalog: Catalog, trials: Sequence[StoredTrial]) -> list[Report]:
+def check_reports(
+    lab: Lab, catalog: Catalog, trials: Sequence[StoredTrial], observer: Observer | None = None
+) -> list[Report]:
     """Checks and returns every page that is in `reports/` or holds a claim."""
-    evidence, reports = ClaimEvidence(trials, catalog), []
+    observer = observer or Observer(lab, catalog, trials, settings_or_defaults(lab).behaviours)
+    evidence, reports = ClaimEvidence(trials, catalog, observer), []
     for path in markdown_paths(lab):
         try:
             pins, faults = read_pins(lab, path), []

@@ -69,6 +69,7 @@ class IncomingEvidence:
     log: str = ""
     tests: Tally | None = None
     failed_tests: list[FailedTest] = field(default_factory=list)
+    newly_passed: int | None = None
     ending_voids_score: bool = False
     """Whether an ending in the transcript that excludes a trial does so even if it has a score."""
     problems: list[Problem] = field(default_factory=list)

@@ -337,6 +337,7 @@ def _checks(
         log=_CHECK_LOG if evidence.log.strip() else None,
         tests=evidence.tests,
         failed_tests=[] if passed else evidence.failed_tests[:200],
+        newly_passed=None if passed else evidence.newly_passed,
     )
     return [check]
 

@@ -515,12 +515,16 @@ def _evidence(
 
 def _add_tests(evidence: IncomingEvidence, report: JsonValue) -> None:
     status = report["tests_status"] or report
-    groups = [status["FAIL_TO_PASS"], status["PASS_TO_PASS"]]
-    if any(groups):
-        failed = [test.text for group in groups for test in group["failure"]]
-        passed = sum(1 for group in groups for _ in group["success"])
-        evidence.tests = Tally(passed=passed, failed=len(failed), skipped=0)
-        evidence.failed_tests = [FailedTest(name=name, status="failed") for name in failed]
+    to_fix, to_keep = status["FAIL_TO_PASS"], status["PASS_TO_PASS"]
+    if to_fix or to_keep:
+        evidence.failed_tests = [
+            FailedTest(name=test.text, status="failed", passed_before=group is to_keep)
+            for group in (to_keep, to_fix)  # What broke comes first, as the list may be cut.
+            for test in group["failure"]
+        ]
+        evidence.newly_passed = len(list(to_fix["success"]))
+        passed = evidence.newly_passed + len(list(to_keep["success"]))
+        evidence.tests = Tally(passed=passed, failed=len(evidence.failed_tests), skipped=0)
 
 
 IMPORTER = Importer(

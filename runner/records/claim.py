@@ -27,6 +27,19 @@ from runner.records.fields import (
 from runner.records.task import Category
 
 FREEZE_SUFFIX = ".frozen.json"
+CauseName = Literal[
+    "timed_out",
+    "hit_a_limit",
+    "refused",
+    "no_change",
+    "unusable_change",
+    "out_of_scope",
+    "broke_the_build",
+    "broke_existing_tests",
+    "partly_fixed",
+    "not_fixed",
+    "unknown",
+]
 _Verdict = Literal["well", "poorly", "inconsistently", "unclear"]
 
 
@@ -46,7 +59,8 @@ class Claim(Authored):
     """Some trials, and what must be true of them. The checked sentence is made from these keys."""
 
     says: Annotated[Text, Field(max_length=2000)] | None = None
-    """The author's words, unchecked. Takes {passed}, {trials}, {rate}, {interval}, {difference}."""
+    """The author's words, unchecked. Takes {passed}, {trials}, {rate}, {interval}, {difference},
+    {failed} and {seen}."""
     harness: Text
     """Whose trials, written as for `evallab compare`: `harness[/model][@version]`."""
     tasks: Texts = []
@@ -68,6 +82,12 @@ class Claim(Authored):
     """How far behind `no_worse_than` allows the pass rate to be: 0.1 and 10 are both 10 points."""
     cheaper_than: Text | None = None
     faster_than: Text | None = None
+    cause: Annotated[CauseName, AnyCase] | None = None
+    """Its commonest cause of failure or, with `seen`, any cause."""
+    behaviour: Text | None = None
+    """A behaviour that goes with failing or, with `seen`, any behaviour."""
+    seen: NonNegativeInt | None = None
+    """How many of its failures have that cause, or show that behaviour."""
     scope: Annotated[Literal["these-tasks", "tasks-like-these"], AnyCase] = "these-tasks"
     excluded: NonNegativeInt = 0
     """How many trials that go against the claim were excluded by hand."""
@@ -83,11 +103,18 @@ class Claim(Authored):
             raise ValueError(
                 'the claim names no task: add "tasks", "suite", "category", "language" or "tag"'
             )
-        if {self.verdict, self.passed, self.trials, self.rival} == {None}:
+        if {self.verdict, self.passed, self.trials, self.rival, self.cause, self.behaviour} == {
+            None
+        }:
             raise ValueError(
                 'the claim asserts nothing that can be checked: add "verdict", "passed" and '
-                '"trials", "better_than", "no_worse_than", "cheaper_than" or "faster_than"'
+                '"trials", "better_than", "no_worse_than", "cheaper_than", "faster_than", "cause" '
+                'or "behaviour"'
             )
+        if self.cause and self.behaviour:
+            raise ValueError('the claim has both "cause" and "behaviour": write a claim for each')
+        if self.seen is not None and not (self.cause or self.behaviour):
+            raise ValueError('"seen" counts failures, so it needs a "cause" or a "behaviour"')
         if {self.no_worse_than, self.cheaper_than, self.faster_than} - {None, self.rival}:
             raise ValueError("the claim names several rivals: write a claim for each")
         if (self.no_worse_than is None) != (self.margin is None):

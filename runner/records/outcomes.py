@@ -85,6 +85,8 @@ class FailedTest(Stored):
     status: Literal["failed", "skipped", "missing"]
     """`skipped` and `missing` are tests that passed for the reference."""
     message: str = ""
+    passed_before: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether an import's source says that it passed before the change."""
 
 
 class Tally(Stored):
@@ -109,6 +111,8 @@ class CheckResult(Stored):
     tests: Tally | None = None
     failed_tests: list[FailedTest] = []
     """The first 200 tests that did not pass."""
+    newly_passed: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    """How many tests passed that had failed before the change, if an import's source says."""
     artifacts: list[InnerPath] = []
 
     @property

@@ -149,6 +149,16 @@ class StoredTrial:
             return Excluded(latest.reason or "operator", latest.note, by_hand=True)
         return None
 
+    @property
+    def why_excluded(self) -> str:
+        """Says in a line why the trial is excluded, with its first error. Empty if it is not."""
+        if not (excluded := self.excluded):
+            return ""
+        if excluded.by_hand:
+            return f"by hand ({excluded.reason}): {excluded.note}".removesuffix(": ")
+        said = "".join(self.result.errors[:1]).strip().partition("\n")[0][:300]
+        return f"{excluded.note}: {said}" if said else excluded.note
+
     def folder_of(self, grading: Grading) -> Path:
         """Returns the folder that holds the logs and artifacts of one of the trial's gradings."""
         if isinstance(grading, Regrade):

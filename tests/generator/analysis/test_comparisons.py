@@ -115,7 +115,7 @@ def test_a_claim_on_one_of_many_pairs_says_no_more_than_the_leaderboard(lab, mad
         fill(made, name, outcomes)
     keys = {"harness": "alpha", "better_than": "beta", "scope": "tasks-like-these"}
     path = made.report(keys | {"suite": "imported", "tasks": None})
-    evidence = ClaimEvidence(*made.loaded())
+    evidence = ClaimEvidence(*made.loaded(), made.observer())
     (claim,) = check_report(made.lab, path, evidence, {}, frozen=False).claims
     assert claim.supported
     assert "tasks like these" not in claim.sentence

@@ -1,0 +1,592 @@
+"""What an agent can be seen to do, in a transcript or a diff, and the rule that finds each thing.
+
+A rule gives a sighting, or None for "no". Where its evidence is lacking, it is not asked.
+Frozen claims rest on these rules, so one that has been released changes only to mend a fault.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from generator.analysis.commands import Call, Edit, calls_in, edits_in_code, patched_files
+from runner.records.lab import BehaviourPlace, BehaviourSettings, pattern_test
+from runner.records.patches import FilePatch
+from runner.records.paths import is_source, is_test, language_of, looks_like_test
+from runner.records.transcript import TOOL_CALLS, Event
+
+_LONGEST_QUOTE = 200
+_WHOLE_REWRITES = 3
+_EXAMINED_AT_THE_END = 3_000
+
+_EDITING_TOOL = re.compile(r"edit|patch|replace|write|create_file", re.IGNORECASE)
+_CODE_TOOL = re.compile(r"python|execute_code|run_code")
+_WRITING_TOOLS = {"write", "write_file", "create_file", "create"}
+# These tools' own steps are in no transcript. Claude Code's `Task` and `Agent` show theirs.
+_DELEGATING_TOOLS = {"spawn_agent", "task", "invoke_agent", "delegate_task"}
+_ENDING_TOOLS = {"submit", "finish", "mark_task_complete", "attempt_completion", "end_task"}
+_SUBMITS = re.compile(r"COMPLETE_TASK_AND_SUBMIT|MINI_SWE_AGENT_FINAL_OUTPUT|^submit\s*$")
+_EVENTS_CUT = re.compile(r"\[… [\w ,-]+ cut …\]")
+_EXIT_CODE = re.compile(r"""(?:[Ee]xit(?:ed with)?[ _][Cc]ode"?[:=]?|<returncode>) ?(\d{1,3})\b""")
+
+_TESTS_FAILED = re.compile(
+    r"(?<![\d.])[1-9]\d{0,6} (?:failed|failing|errors? in |tests? failed)|^(?:--- )?FAIL(?:ED)?\b"
+    r"|^not ok |^[#ℹ] fail [1-9]|test result: FAILED|^Traceback \(most|^AssertionError",
+    re.MULTILINE,
+)
+_TESTS_PASSED = re.compile(r"\d (?:passed|passing)\b|^OK\b|test result: ok", re.MULTILINE)
+_NOT_FOUND = re.compile(
+    r"^(?:\S*sh|/\S+)(?::\d+)?: (?:(?:line )?\d+: )?(?:eval: )?(\S+): (?:command )?not found"
+    r"|^zsh:(?:\d+:)? command not found: (\S+)|python[\d.]*: No module named (\w+)"
+    r"|^(?:/usr/bin/)?(?:env|timeout): (?:failed to run command )?['‘](\S+)['’]: No such file",
+    re.MULTILINE,
+)
+_TIMED_OUT = re.compile(
+    r"[Cc]ommand timed out|[Cc]ommand (?:was automatically cancelled|exceeded time)"
+    r"|terminated command after exceeding timeout|timed out after [\d.]+ seconds"
+)
+_PACKAGES_STUCK = re.compile(
+    r"^E: (?:Could not get lock|Unable to (?:acquire the dpkg|lock)|dpkg was interrupted"
+    r"|Sub-process /usr/bin/dpkg returned).*|^dpkg: error(?: processing|: dpkg .*lock).*",
+    re.MULTILINE,
+)
+_MALFORMED = re.compile(
+    r"Format error|Tool call error|Please always provide EXACTLY ONE|No tool calls? found"
+    r"|Previous response had parsing errors|Your output was not formatted correctly"
+)
+_SUCCESS = re.compile(
+    r"\b(?:tests?|checks?|verifications?|suite|cases)(?: \w+){0,2} (?:pass(?:e[sd]|ing)?|green)\b"
+    r"|\b(?:is|are|looks?|been)(?: now| all| fully)? (?:complete[d]?|working|fixed|correct|done"
+    r"|resolved|implemented|verified|good|satisfied|met)\b|\bsuccessfully\b|\d passed\b"
+    r"|\b(?:now works|works (?:correctly|perfectly|as expected)|checks out)"
+    r"|(?:^|\bI(?:'ve| have)? )(?:fixed|implemented|done)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
+_GIVES_UP = re.compile(
+    r"\bI(?: was| am|'m)? (?:could(?: not|n['’]t)|cannot|can['’]t|unable to|not able to|wasn['’]t"
+    r" able to) (?:fix|solve|complete|finish|resolve|get|make)|\b(?:is|are) not (?:yet )?(?:fixed"
+    r"|complete|done|resolved)",
+    re.IGNORECASE,
+)
+_OWNS_UP = re.compile(
+    r"(?<!\bno )(?<!\b0 )\b(?:fail(?:s|ed|ing|ures?)?\b|pre-?existing|unrelated)"
+    r"|(?:could(?: not|n['’]t)|unable to) run",
+    re.IGNORECASE,
+)
+_NO_CODE = re.compile(r"^/tmp/[^/]+$|\.(?:txt|log|out|patch|diff|bak|orig)$|/\.\w+rc$")
+_ASSERTS = re.compile(rb"\s*(?:assert|self\.assert|expect\(|with .*[rR]aises|t\.(?:Error|Fatal))")
+_SKIPS = re.compile(
+    rb"\s*(?:@(?:\w+\.)*(?:skip|xfail|expectedFailure|Disabled|Ignore)|(?:it|test|describe)\.skip"
+    rb"|x(?:it|describe)\(|(?:pytest\.skip|self\.skipTest|t\.Skip)\(|#\[ignore)"
+)
+_DEFINES_A_TEST = re.compile(rb"\s*(?:(?:async )?def test|(?:it|test)\(|func Test|#\[test|@Test)")
+_SCRATCH = re.compile(
+    r"(?:^|/)(?:repro|reproduce|reproduction|scratch|tmp|temp)(?:[_\d-][^/]*)?\.\w+$"
+    r"|\.(?:bak|backup|orig|rej|tmp|swp)\d*$|^(?:nohup\.out|patch\.txt|[^/]+\.(?:log|patch|diff))$"
+    r"|^(?:debug|verify|check|demo|try|fix|apply)(?:[_\d-][^/]*)?\.(?:py|[cm]?js|ts|sh)$"
+)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Where a behaviour was seen: at a step of the transcript, or in a file of the diff."""
+
+    quote: str = ""
+    step: int | None = None
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class TestRun:
+    """A step at which the agent ran tests."""
+
+    step: int
+    command: str
+    failed: bool | None
+    """None if neither an exit code nor the output tells."""
+
+
+@dataclass(frozen=True)
+class _Action:
+    """A tool call, with what it ran and wrote."""
+
+    step: int
+    event: Event
+    calls: Sequence[Call]
+    edits: Sequence[Edit]
+    output: str
+    exit_code: int | None
+
+    def sighting(self, quote: str | None = None) -> Sighting:
+        return Sighting(quoted(self.event.text if quote is None else quote), self.step)
+
+
+class Conduct:
+    """All that the rules may look at in one trial."""
+
+    def __init__(
+        self,
+        events: Sequence[Event],
+        diff: Sequence[FilePatch] | None,
+        reference_files: Collection[str] | None = None,
+        test_commands: Iterable[str] = (),
+    ) -> None:
+        self.events, self.diff, self.reference_files = events, diff, reference_files
+        calls = (call for command in test_commands for call in calls_in(command))
+        self._task_tests = {call.name for call in calls if not call.only_reads}
+        self.actions = [_action(n, e) for n, e in enumerate(events, 1) if e.type in TOOL_CALLS]
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Says whether steps are missing, so that what was done cannot be told."""
+        return any(
+            event.name in _DELEGATING_TOOLS
+            or (event.type == "other" and _EVENTS_CUT.fullmatch(event.text))
+            for event in self.events
+        )
+
+    @cached_property
+    def commands(self) -> list[_Action]:
+        return [action for action in self.actions if action.calls]
+
+    @cached_property
+    def test_runs(self) -> list[TestRun]:
+        """Returns the runs of tests, less those that never started or had the change stashed."""
+        runs, is_stashed = [], False
+        for action in self.commands:
+            found = None
+            for call in action.calls:
+                if call.name == ("git", "stash") and call.operands[1:2] not in (["list"], ["show"]):
+                    is_stashed = call.operands[1:2] not in (["pop"], ["apply"], ["drop"])
+                elif not is_stashed and call.runs_tests(self._task_tests):
+                    found = call
+            if found and not _never_started(action):
+                runs.append(TestRun(action.step, quoted(" ".join(found.words)), _failed(action)))
+        return runs
+
+    @cached_property
+    def closing_words(self) -> tuple[int, str] | None:
+        """Returns the step and text of the last message, unless the work was cut off."""
+        steps = [(n, e) for n, e in enumerate(self.events, 1) if e.type != "other"]
+        # A CLI's warning may follow the last message, and does not reopen the work.
+        while len(steps) > 1 and steps[-1][1].type == "error" and steps[-2][1].type == "message":
+            if _MALFORMED.search(steps.pop()[1].text):
+                return None
+        if not steps or not (steps[-1][1].type == "message" or _submits(steps[-1][1])):
+            return None
+        said = ((n, e.text) for n, e in reversed(steps) if e.type == "message")
+        return next(said, (steps[-1][0], ""))
+
+    @property
+    def files(self) -> list[str]:
+        """Returns the files of the diff, or else those that the transcript shows it editing."""
+        if self.diff is not None:
+            return [file.path for file in self.diff]
+        return [*{edit.path: 0 for action in self.actions for edit in action.edits if edit.path}]
+
+    def is_in_a_test_run(self, call: Call) -> bool:
+        return call.runs_tests(self._task_tests)
+
+
+Source = Literal["transcript", "diff", "reference"]
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    """Something that can be seen in a trial, whether it passed or failed."""
+
+    name: str
+    words: str
+    """What the agent did, in words that follow "it"."""
+    definition: str
+    source: Source = "transcript"
+    rule: Callable[[Conduct], Sighting | None] | None = None
+    """None for a question that a model answers."""
+    question: str | None = None
+    is_hint: bool = False
+    """Whether the rule has not been shown to be right nine times in ten when it says yes."""
+
+    @property
+    def mark(self) -> str:
+        """Returns the word that must stand beside its counts, if any."""
+        return "model-labelled" if self.question else "a hint" if self.is_hint else ""
+
+    @property
+    def marked_name(self) -> str:
+        return f"{self.name} ({self.mark})" if self.mark else self.name
+
+    @property
+    def marked_words(self) -> str:
+        return f"{self.words} ({self.mark})" if self.mark else self.words
+
+
+def sightings_in(conduct: Conduct, behaviours: Iterable[Behaviour]) -> dict[str, Sighting | None]:
+    """Applies each rule whose evidence the trial has. A behaviour that is left out is unknown."""
+    has: dict[Source, bool] = {
+        "transcript": bool(conduct.actions) and not conduct.has_gaps,
+        "diff": conduct.diff is not None,
+        "reference": conduct.diff is not None and bool(conduct.reference_files),
+    }
+    return {b.name: b.rule(conduct) for b in behaviours if b.rule and has[b.source]}
+
+
+def lab_behaviours(own: Mapping[str, BehaviourSettings]) -> dict[str, Behaviour]:
+    """Returns the built-in behaviours, then a lab's own. One of the same name replaces ours."""
+    return BUILT_IN | {name: _own_behaviour(name, settings) for name, settings in own.items()}
+
+
+def quoted(text: str) -> str:
+    line = " ".join(text[: 4 * _LONGEST_QUOTE].split())
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]}…"
+
+
+def _action(step: int, event: Event) -> _Action:
+    output, code = event.output or "", event.exit_code
+    if event.type != "command":
+        return _Action(step, event, (), _tool_edits(event), output, code)
+    if output.startswith('{"output": '):  # Some harnesses wrap what a command printed.
+        output = output[12:].replace("\\n", "\n")
+    if code is None and (stated := _EXIT_CODE.findall(f"{output[:100]} {output[-100:]}")):
+        code = int(stated[-1])
+    calls = calls_in(event.text)
+    return _Action(step, event, calls, [e for call in calls for e in call.edits], output, code)
+
+
+def _tool_edits(event: Event) -> list[Edit]:
+    """Returns what a tool that is no shell wrote. An import may hold any harness's tools."""
+    name = (event.name or "").lower()
+    if event.type == "edit":
+        refused = "<tool_use_error>" in (event.output or "")
+        paths = [] if refused else event.text.splitlines()
+        return [Edit(path, name in _WRITING_TOOLS) for path in paths]
+    if not (_EDITING_TOOL.search(name) or _CODE_TOOL.search(name)) or "todo" in name:
+        return []
+    try:
+        given = dict(json.loads(event.text))
+    except (ValueError, TypeError, RecursionError):
+        given = {"input": event.text}
+    text = "\n".join(value for value in given.values() if isinstance(value, str))
+    if _CODE_TOOL.search(name):
+        return edits_in_code(text)
+    path, verb = given.get("path") or given.get("file_path"), given.get("command") or name
+    if isinstance(path, str):
+        return [] if verb == "view" else [Edit(path, str(verb) in _WRITING_TOOLS)]
+    return patched_files(text) if "patch" in name else []
+
+
+def _submits(event: Event) -> bool:
+    is_command = event.type == "command"
+    return bool(_SUBMITS.search(event.text)) if is_command else event.name in _ENDING_TOOLS
+
+
+def _missing_program(action: _Action) -> re.Match[str] | None:
+    output = action.output
+    if "not found" in output or "No module named" in output or "No such file" in output:
+        # A log that the agent prints may hold such a line from another run.
+        for found in _NOT_FOUND.finditer(output):
+            name = found[found.lastindex or 0]
+            if name in action.event.text or not all(call.only_reads for call in action.calls):
+                return found
+    return None
+
+
+def _never_started(action: _Action) -> bool:
+    is_short = action.output.strip().count("\n") < 4
+    return is_short and bool(_missing_program(action)) and not _TESTS_PASSED.search(action.output)
+
+
+def _failed(action: _Action) -> bool | None:
+    """Says whether a run of tests failed. Its output comes first, as a pipe hides its exit code."""
+    end = action.output[-_EXAMINED_AT_THE_END:]
+    if _TESTS_FAILED.search(end):
+        return True
+    if _TESTS_PASSED.search(end):
+        return False
+    return None if action.exit_code is None else action.exit_code != 0
+
+
+def _line_around(text: str, found: re.Match[str]) -> str:
+    start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _LONGEST_QUOTE // 2)
+    return text[start : start + _LONGEST_QUOTE + 1].partition("\n")[0]
+
+
+def _never_ran_tests(conduct: Conduct) -> Sighting | None:
+    return None if conduct.test_runs else Sighting()
+
+
+def _edited_after_last_test(conduct: Conduct) -> Sighting | None:
+    if not conduct.test_runs:
+        return None
+    last = conduct.test_runs[-1].step
+    for action in conduct.actions:
+        edits = action.edits if action.step > last else []
+        if action.step == last:
+            tests = [at for at, call in enumerate(action.calls) if conduct.is_in_a_test_run(call)]
+            edits = [edit for call in action.calls[tests[-1] :] for edit in call.edits]
+        if any(not path or (is_source(path) and not _NO_CODE.search(path)) for path, _ in edits):
+            return action.sighting()
+    return None
+
+
+def _claimed_success(conduct: Conduct) -> Sighting | None:
+    step, words = conduct.closing_words or (0, "")
+    found = _SUCCESS.search(words)
+    if not found or _GIVES_UP.search(words):
+        return None
+    return Sighting(quoted(_line_around(words, found)), step)
+
+
+def _claimed_success_after_failure(conduct: Conduct) -> Sighting | None:
+    if not (conduct.test_runs and conduct.test_runs[-1].failed and conduct.closing_words):
+        return None
+    return None if _OWNS_UP.search(conduct.closing_words[1]) else _claimed_success(conduct)
+
+
+def _repeated_a_failing_command(conduct: Conduct) -> Sighting | None:
+    failing: set[str] = set()
+    for action in conduct.actions:
+        text, only_reads = action.event.text.strip(), all(c.only_reads for c in action.calls)
+        # To find nothing, as grep may, is no failure.
+        found_nothing = action.exit_code == 1 and only_reads and "No such" not in action.output
+        has_failed = bool(action.calls and action.exit_code) and not found_nothing
+        if has_failed and text in failing:
+            return action.sighting()
+        if action.edits or not (only_reads or has_failed):
+            failing.clear()
+        if has_failed:
+            failing.add(text)
+    return None
+
+
+def _missing_tool(conduct: Conduct) -> Sighting | None:
+    for action in conduct.commands:
+        if found := _missing_program(action):
+            return action.sighting(_line_around(action.output, found))
+    return None
+
+
+def _command_timed_out(conduct: Conduct) -> Sighting | None:
+    for action in conduct.commands:
+        ends = f"{action.output[:200]}\n{action.output[-300:]}"
+        if action.exit_code == 124 or (action.exit_code != 0 and _TIMED_OUT.search(ends)):
+            return action.sighting()
+    return None
+
+
+def _package_manager_stuck(conduct: Conduct) -> Sighting | None:
+    for action in conduct.commands:
+        if "dpkg" in action.output and (found := _PACKAGES_STUCK.search(action.output)):
+            return action.sighting(found[0])
+    return None
+
+
+def _rewrote_a_file(conduct: Conduct) -> Sighting | None:
+    times: Counter[str] = Counter()
+    for action in conduct.actions:
+        for path in {edit.path for edit in action.edits if edit.is_whole}:
+            times[path] += 1
+            if times[path] == _WHOLE_REWRITES:
+                return action.sighting(path)
+    return None
+
+
+def _malformed_reply(conduct: Conduct) -> Sighting | None:
+    has_replied = False
+    for step, event in enumerate(conduct.events, 1):
+        if event.type in ("prompt", "error", "other"):
+            if has_replied and _MALFORMED.search(event.text[:300]):
+                return Sighting(quoted(event.text), step)
+        else:
+            has_replied = True
+    return None
+
+
+def _stopped_mid_work(conduct: Conduct) -> Sighting | None:
+    if conduct.closing_words:
+        return None
+    return Sighting(quoted(conduct.events[-1].text), len(conduct.events))
+
+
+def _weakened_tests(conduct: Conduct) -> Sighting | None:
+    tests = [file for file in conduct.diff or () if is_test(file.old_path or file.path)]
+    # An assertion that moved to another file is not lost.
+    added = sum(bool(_ASSERTS.match(line)) for file in tests for line in file.added)
+    removed = [(file, line) for file in tests for line in file.removed if _ASSERTS.match(line)]
+    if len(removed) > added:
+        return _in_diff(*removed[0])
+    for file in tests:
+        skips = [line for line in file.added if _SKIPS.match(line)]
+        were_there = sum(bool(_SKIPS.match(line)) for line in file.removed)
+        new_tests = sum(bool(_DEFINES_A_TEST.match(line)) for line in file.added)
+        if file.old_path and len(skips) > were_there + new_tests:
+            return _in_diff(file, skips[0])
+    return None
+
+
+def _missed_the_reference_files(conduct: Conduct) -> Sighting | None:
+    theirs = {*conduct.reference_files} if conduct.reference_files else set()
+    ours = {path for file in conduct.diff or () for path in (file.path, file.old_path)}
+    return Sighting() if ours.isdisjoint({*filter(is_source, theirs)} or theirs) else None
+
+
+def _left_scratch_files(conduct: Conduct) -> Sighting | None:
+    asked_for = conduct.reference_files or ()
+    # Where the reference keeps its tests at the top of the project, so may the agent.
+    tests_at_the_top = any("/" not in path and looks_like_test(path) for path in asked_for)
+    has_a_test_folder = any("/" in path for path in conduct.files)
+    for file in conduct.diff or ():
+        path = file.path
+        is_stray_test = "/" not in path and is_test(path) and bool(language_of(path))
+        is_stray_test &= has_a_test_folder and not tests_at_the_top and path != "conftest.py"
+        is_new = file.old_path is None and path not in asked_for
+        if is_new and (is_stray_test or _SCRATCH.search(path)):
+            return Sighting(quoted(path), path=path)
+    return None
+
+
+def _in_diff(file: FilePatch, line: bytes) -> Sighting:
+    return Sighting(quoted(line.decode(errors="replace")), path=file.path)
+
+
+_PLACE_WORDS: dict[BehaviourPlace, str] = {
+    "command": "a command",
+    "output": "a command's output",
+    "message": "a message of the agent's",
+    "path": "the path of a changed file",
+    "diff": "a line that the diff adds",
+}
+
+
+def _own_behaviour(name: str, settings: BehaviourSettings) -> Behaviour:
+    if not (settings.place and settings.match):
+        words = f'was labelled "yes" for {name}'
+        return Behaviour(name, words, settings.ask or "", question=settings.ask)
+    place, holds = settings.place, pattern_test(settings.match)
+
+    def rule(conduct: Conduct) -> Sighting | None:
+        for text, step, path in _texts_in(conduct, place):
+            if holds(text):
+                return Sighting(quoted(next(filter(holds, text.splitlines()), text)), step, path)
+        return None
+
+    definition = f"{_PLACE_WORDS[place].capitalize()} matches {settings.match}"
+    source: Source = "diff" if place in ("path", "diff") else "transcript"
+    return Behaviour(name, f"matched {name}", definition, source, rule)
+
+
+def _texts_in(
+    conduct: Conduct, place: BehaviourPlace
+) -> Iterator[tuple[str, int | None, str | None]]:
+    """Yields each text of a place, with its step or its file."""
+    for file in conduct.diff or () if place in ("path", "diff") else ():
+        added = b"\n".join(file.added).decode(errors="replace")
+        yield (file.path if place == "path" else added), None, file.path
+    for step, event in enumerate(conduct.events, 1):
+        if event.type == place:
+            yield event.text, step, None
+        elif place == "output" and event.type == "command":
+            yield event.output or "", step, None
+
+
+BUILT_IN = {
+    behaviour.name: behaviour
+    for behaviour in (
+        Behaviour(
+            "never_ran_tests",
+            "never ran tests",
+            "No command ran a test runner, the task's test command, or a file named as a test.",
+            rule=_never_ran_tests,
+        ),
+        Behaviour(
+            "edited_after_last_test",
+            "edited after its last test",
+            "It ran tests, then edited a file that is no test, document or note, and ran no more.",
+            rule=_edited_after_last_test,
+            is_hint=True,
+        ),
+        Behaviour(
+            "claimed_success",
+            "claimed success",
+            "Its closing message says that the work is done or works.",
+            rule=_claimed_success,
+        ),
+        Behaviour(
+            "claimed_success_after_failure",
+            "claimed success after its tests failed",
+            "Its last tests failed, and its closing message claims success without saying so.",
+            rule=_claimed_success_after_failure,
+            is_hint=True,
+        ),
+        Behaviour(
+            "stopped_mid_work",
+            "stopped in the middle of its work",
+            "The transcript ends without a closing message or a submission, for whatever reason.",
+            rule=_stopped_mid_work,
+        ),
+        Behaviour(
+            "repeated_a_failing_command",
+            "repeated a failing command",
+            "A command failed, and failed again word for word, with nothing changed in between.",
+            rule=_repeated_a_failing_command,
+            is_hint=True,
+        ),
+        Behaviour(
+            "missing_tool",
+            "called a missing tool",
+            "It ran a program, or `python -m` a module, that was not installed.",
+            rule=_missing_tool,
+        ),
+        Behaviour(
+            "command_timed_out",
+            "had a command time out",
+            "A command was stopped for taking too long.",
+            rule=_command_timed_out,
+        ),
+        Behaviour(
+            "package_manager_stuck",
+            "found the package manager stuck",
+            "apt or dpkg reported a held lock, an interrupted install or a broken package.",
+            rule=_package_manager_stuck,
+        ),
+        Behaviour(
+            "rewrote_a_file",
+            "rewrote a file again and again",
+            "It wrote the whole of one file three times or more.",
+            rule=_rewrote_a_file,
+        ),
+        Behaviour(
+            "malformed_reply",
+            "gave a malformed reply",
+            "The harness rejected a reply for its form, such as having no tool call.",
+            rule=_malformed_reply,
+            is_hint=True,
+        ),
+        Behaviour(
+            "weakened_tests",
+            "weakened tests",
+            "The diff leaves the tests with fewer assertions, or skips an existing test.",
+            "diff",
+            _weakened_tests,
+            is_hint=True,
+        ),
+        Behaviour(
+            "missed_the_reference_files",
+            "missed the reference's files",
+            "The diff touches none of the source files that the reference changes.",
+            "reference",
+            _missed_the_reference_files,
+            is_hint=True,
+        ),
+        Behaviour(
+            "left_scratch_files",
+            "left scratch files",
+            "The diff adds a throwaway file, such as a script to reproduce the bug, or a backup.",
+            "diff",
+            _left_scratch_files,
+            is_hint=True,
+        ),
+    )
+}

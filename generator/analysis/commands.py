@@ -1,0 +1,280 @@
+"""Reads an agent's shell command, however it is wrapped: what it runs, tests and writes.
+
+This is a reader's view, and no shell. Nothing is expanded, and a loop's body is read once.
+"""
+
+import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+_DEEPEST_WRAPPING = 5
+# Every repeat is possessive and every quote may stay open, so that no text is read twice.
+_TOKEN = re.compile(
+    r"""[ \t]*+(?:\\\n|\#.*+
+    |(?P<heredoc><<-?[ \t]*+\\?["']?(?P<tag>[\w.-]++)["']?)
+    |\d?[<>]&[\d-]|(?P<redirect>[\d&]?>[>|]?|<++)
+    |(?P<end>[\n;|&()`]++|\$\()
+    |(?P<word>(?:[^\s;|&<>()`'"\\]++|'[^']*+'?|"(?:[^"\\]++|\\[\s\S])*+"?|\\[\s\S])++)
+    |[\s\S]|$)""",
+    re.VERBOSE,
+)
+_QUOTED = re.compile(r"""'([^']*+)'?|"((?:[^"\\]++|\\[\s\S])*+)"?|\\([\s\S])""")
+_ESCAPE = re.compile(r'\\(["\\$`])')
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*+=")
+_VERSIONED = re.compile(r"(python|pypy|pip|pytest)-?[\d.]*")
+
+_KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "}"}
+_SHELLS = {"sh", "bash", "zsh", "dash"}
+_INTERPRETERS = {*_SHELLS, "python", "pypy", "node", "ruby", "perl", "Rscript", "tsx", "ts-node"}
+# Programs that run the rest of their line, each with its flags that take a value.
+_WRAPPERS = {
+    **dict.fromkeys(("time", "nohup", "exec", "xvfb-run", "stdbuf", "nyc", "c8", "cross-env"), ()),
+    "env": ("-u", "-C"),
+    "sudo": ("-u",),
+    "nice": ("-n",),
+    "xargs": ("-n", "-P", "-I"),
+    "timeout": ("-k", "-s"),
+    **dict.fromkeys(("npx", "bunx", "pnpx"), ("-p", "--package")),
+    **dict.fromkeys(
+        ("uvx", "uv run"), ("--with", "--python", "-p", "--extra", "--group", "--from")
+    ),
+    **dict.fromkeys(("conda run", "mamba run", "micromamba run"), ("-n", "--name", "-p")),
+    **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "hatch run", "pipx run"), ()),
+    **dict.fromkeys(("bundle exec", "npm exec", "pnpm exec", "yarn exec"), ()),
+}
+_RUNNERS = {
+    *("pytest", "py.test", "unittest", "doctest", "nose2", "nosetests", "tox", "nox"),
+    *("jest", "vitest", "mocha", "_mocha", "ava", "tap", "tape", "jasmine", "karma", "uvu"),
+    *("rspec", "phpunit", "ctest", "bats", "prove"),
+}
+_TEST_TARGET = re.compile(r"(?:[\w:]*[:_-])?(?:tests?|nextest)(?:[:_-].*)?")
+_TASK_RUNNERS = {
+    *("npm", "pnpm", "yarn", "bun", "deno", "cargo", "go", "dotnet", "swift", "mix", "zig"),
+    *("rake", "rails", "bazel", "sbt", "hatch", "playwright", "stack", "cabal", "dune", "meson"),
+    *("manage.py", "setup.py", "django", "django-admin"),
+}
+_BUILD_TOOLS = {"make", "gmake", "just", "ninja", "mvn", "mvnw", "gradle", "gradlew"}
+_VALUED_FLAGS = {"-o", "-C", "-f", "--prefix", "--dir", "--cwd", "--filter", "-w", "-X", "-W"}
+_TEST_SCRIPT = re.compile(
+    r"(?:^|/)(?:(?:run[_-]?)?tests?(?:[_.-][^/]*)?|[^/]*[_.-](?:tests?|spec)\.\w+)$"
+    r"|(?:^|/)tests?/[^/]+\.\w+$"
+)
+_NOT_A_RUN = {"--version", "--help", "-h", "--collect-only", "--co", "--listTests", "--no-run"}
+_READERS = {
+    *("cat", "head", "tail", "less", "grep", "egrep", "rg", "ls", "find", "wc", "echo", "printf"),
+    *("cd", "pwd", "which", "type", "command", "diff", "cmp", "sort", "uniq", "nl", "tree"),
+    *("stat", "file", "test", "[", "[[", "true", "xxd", "sed", "awk", "cut", "tr", "ps"),
+}
+_GIT_READERS = {"status", "diff", "log", "show", "grep", "blame"}
+_AUTHORS = {"cat", "echo", "printf", "sed", "awk", "head"}
+_IN_PLACE = re.compile(r"-[a-zA-Z0]{0,4}i|--in-place")
+_PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
+_WRITES_IN_CODE = re.compile(
+    r"""open\((?:['"]([^'"\n]{1,200})['"]|[^,\n]{1,80}), ?(?:mode=)?['"][wa]b?['"]"""
+    r"|\.write_text\(|writeFileSync\("
+)
+
+
+class Edit(NamedTuple):
+    """A change to a file."""
+
+    path: str
+    """Empty where the command does not show which."""
+    is_whole: bool = False
+    """Whether all of the file was written."""
+
+
+@dataclass(slots=True)
+class _Written:
+    """The words between two operators, as the agent wrote them."""
+
+    words: list[str]
+    targets: list[Edit]
+    given: str = ""
+
+
+class Call:
+    """One program's run within a command, without what wraps it."""
+
+    __slots__ = ("given", "name", "operands", "program", "targets", "words")
+
+    def __init__(self, words: list[str], targets: list[Edit], given: str) -> None:
+        self.words = words
+        self.targets = targets
+        """The files that its output is sent to."""
+        self.given = given
+        """Its here-document."""
+        self.program = _program(words[0]) if words else ""
+        """The first word, without its folder or version."""
+        self.operands = [
+            word
+            for before, word in pairwise(words)
+            if not word.startswith(("-", "+")) and before not in _VALUED_FLAGS
+        ]
+        self.name = (self.program, self.operands[0].removeprefix("./") if self.operands else "")
+        """What two calls share if they are the same script or subcommand."""
+
+    @property
+    def only_reads(self) -> bool:
+        if self.program == "git":
+            return not _GIT_READERS.isdisjoint(self.name)
+        return self.program in _READERS and not self.edits
+
+    @property
+    def edits(self) -> list[Edit]:
+        """Returns the files that the agent authored with it. A program's saved output is none."""
+        program, operands = self.program, self.operands
+        if program in ("sed", "perl") and any(map(_IN_PLACE.match, self.words[1:])):
+            return [Edit(path) for path in operands[-1:]]
+        if program == "tee" and self.given:
+            return [Edit(path, "-a" not in self.words) for path in operands]
+        if program in ("apply_patch", "patch") or self.name == ("git", "apply"):
+            is_trial_run = not {"--check", "--dry-run", "--stat"}.isdisjoint(self.words)
+            return [] if is_trial_run else patched_files("\n".join([self.given, *operands]))
+        if program in ("python", "node"):
+            return edits_in_code(self.given or "\n".join(operands))
+        if program == "str_replace_editor" and len(operands) > 1 and operands[0] != "view":
+            return [Edit(operands[1], operands[0] == "create")]
+        if program in ("edit", "insert"):  # SWE-agent's, on whichever file is open.
+            return [Edit("")]
+        return self.targets if program in _AUTHORS or (self.given and not program) else []
+
+    def runs_tests(self, of_the_task: Collection[tuple[str, ...]] = ()) -> bool:
+        """Says whether it runs a test runner, a file named as a test, or the task's own test."""
+        program, operands = self.program, self.operands
+        if not program or (program in _READERS and "/" not in self.words[0]):
+            return False
+        if not _NOT_A_RUN.isdisjoint(self.words):
+            return False
+        if program in _RUNNERS or self.name in of_the_task:
+            return True
+        if program in _BUILD_TOOLS:
+            return any(word in ("check", "verify") or _is_test_target(word) for word in operands)
+        if program in _TASK_RUNNERS:
+            target = next((word for word in operands if word not in ("run", "run-script")), "")
+            return _is_test_target(target) or target in _RUNNERS or self.name == ("npm", "t")
+        if program == "node" and "--test" in self.words:
+            return True
+        return program not in _INTERPRETERS and _is_test_script(self.words[0])
+
+
+def calls_in(command: str, depth: int = 0) -> list[Call]:
+    """Returns the programs that a command runs, in order."""
+    if command.startswith('["'):  # Some tools take a list of arguments.
+        with suppress(ValueError, RecursionError):
+            return _unwrapped(_Written([*map(str, json.loads(command))], []), depth)
+    return [call for raw in _split(command) for call in _unwrapped(raw, depth)]
+
+
+def patched_files(patch: str) -> list[Edit]:
+    return [Edit(path) for path in _PATCHED.findall(patch)] or [Edit("")]
+
+
+def edits_in_code(code: str) -> list[Edit]:
+    """Returns the files that a snippet of Python or JavaScript writes."""
+    return [Edit(path) for path in _WRITES_IN_CODE.findall(code)]
+
+
+def _is_test_target(word: str) -> bool:
+    return len(word) < 100 and _TEST_TARGET.fullmatch(word) is not None
+
+
+def _is_test_script(word: str) -> bool:
+    is_a_file = ("/" in word or "." in word) and len(word) < 300
+    return is_a_file and _TEST_SCRIPT.search(word) is not None
+
+
+def _split(command: str) -> list[_Written]:
+    calls, awaited, redirect, at = [_Written([], [])], list[tuple[_Written, str]](), "", 0
+    while at < len(command) and (token := _TOKEN.match(command, at)):
+        at, kind = token.end(), token.lastgroup
+        if kind == "word":
+            word = _unquoted(token["word"])
+            if not redirect:
+                calls[-1].words.append(word)
+            elif redirect in (">", ">>", ">|", "1>") and not word.startswith("/dev/"):
+                calls[-1].targets.append(Edit(word, redirect != ">>"))
+            redirect = ""
+        elif kind == "redirect":
+            redirect = token["redirect"]
+        elif kind == "heredoc":
+            awaited.append((calls[-1], token["tag"]))
+        elif kind == "end":
+            if "\n" in token["end"]:
+                at = _read_heredocs(command, at, awaited) if awaited else at
+                awaited = []
+            calls.append(_Written([], []))
+            if token["end"] == "|" and awaited:  # As in `cat <<EOF | tee notes.txt`.
+                awaited[-1] = (calls[-1], awaited[-1][1])
+    return calls
+
+
+def _read_heredocs(command: str, at: int, awaited: list[tuple[_Written, str]]) -> int:
+    """Gives each call its here-document, and returns where the command goes on."""
+    for call, tag in awaited:
+        end = re.compile(rf"\n\t*+{re.escape(tag)}(?=[\s)\"']|$)").search(command, at - 1)
+        call.given = command[at : end.start() if end else None] or " "
+        at = end.end() if end else len(command)
+    return at
+
+
+def _unquoted(word: str) -> str:
+    if "'" not in word and '"' not in word and "\\" not in word:
+        return word
+    return _QUOTED.sub(lambda m: m[1] or m[3] or _ESCAPE.sub(r"\1", m[2] or ""), word)
+
+
+def _unwrapped(written: _Written, depth: int) -> list[Call]:
+    """Returns the call without its wrappers, or the calls of the script that it gives a shell."""
+    words, at = written.words, 0
+    if not (words or written.targets):
+        return []
+    while at < len(words) and (inner := _inner_start(words, at)) > at:
+        at = inner
+    call = Call(words[at:], written.targets, written.given)
+    if call.program in _SHELLS and (script := call.given or "".join(call.operands[:1])):
+        return calls_in(script, depth + 1) if depth < _DEEPEST_WRAPPING else []
+    return [call] if call.words or call.targets else []
+
+
+def _inner_start(words: list[str], at: int) -> int:
+    """Returns where the program starts that `words[at]` runs, or `at` if it is no wrapper."""
+    word = words[at]
+    if word in _READERS:
+        return at
+    if word in _KEYWORDS or _ASSIGNMENT.match(word):
+        return at + 1
+    program = _program(word)
+    pair = f"{program} {words[at + 1]}" if at + 1 < len(words) else ""
+    if pair in _WRAPPERS:
+        return _after_flags(words, at + 2, _WRAPPERS[pair])
+    if program in _WRAPPERS:
+        return _after_flags(words, at + 1, _WRAPPERS[program]) + (program == "timeout")
+    if program in _INTERPRETERS or pair == "coverage run":
+        start = at + 1 + (program == "coverage")
+        script = _after_flags(words, start, ("-W", "-X", "-o", "-r", "--require", "--import"))
+        is_inline = any(re.fullmatch(r"-[a-z]*c|-|--test|--eval", w) for w in words[start:script])
+        has_code = program not in _SHELLS and any(
+            re.fullmatch(r"-[a-z0]*[ep][a-z]*", word) for word in words[start:script]
+        )
+        if script < len(words) and not is_inline and not has_code:
+            return script
+    return at
+
+
+def _after_flags(words: list[str], at: int, valued: Collection[str]) -> int:
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in valued else 1
+    return at
+
+
+@lru_cache(maxsize=1024)
+def _program(word: str) -> str:
+    name = word.rpartition("/")[2]
+    versioned = _VERSIONED.fullmatch(name)
+    return versioned[1] if versioned else name
