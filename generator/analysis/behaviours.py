@@ -65,6 +65,7 @@ _SUCCESS = re.compile(
     r"|(?:^|\bI(?:'ve| have)? )(?:fixed|implemented|done)\b",
     re.IGNORECASE | re.MULTILINE,
 )
+_DENIAL = re.compile(r"(?:\b(?:not|never|whether|if)\b|n['’]t\b)[^.,;:\n]*$", re.IGNORECASE)
 _GIVES_UP = re.compile(
     r"\bI(?: was| am|'m)? (?:could(?: not|n['’]t)|cannot|can['’]t|unable to|not able to|wasn['’]t"
     r" able to) (?:fix|solve|complete|finish|resolve|get|make)|\b(?:is|are) not (?:yet )?(?:fixed"
@@ -333,7 +334,8 @@ def _edited_after_last_test(conduct: Conduct) -> Sighting | None:
 
 def _claimed_success(conduct: Conduct) -> Sighting | None:
     step, words = conduct.closing_words or (0, "")
-    found = _SUCCESS.search(words)
+    claims = _SUCCESS.finditer(words)
+    found = next((c for c in claims if not _DENIAL.search(words, max(c.start() - 40, 0), c.end())), None)
     if not found or _GIVES_UP.search(words):
         return None
     return Sighting(quoted(_line_around(words, found)), step)

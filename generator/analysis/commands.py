@@ -73,6 +73,7 @@ _READERS = {
 _GIT_READERS = {"status", "diff", "log", "show", "grep", "blame"}
 _AUTHORS = {"cat", "echo", "printf", "sed", "awk", "head"}
 _IN_PLACE = re.compile(r"-[a-zA-Z0]{0,4}i|--in-place")
+_IS_A_PATH = re.compile(r"(?![sy]\W|\d+[dp]$|/.*/[dp]?$)[\w./~*$@+-]++")
 _PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
 _WRITES_IN_CODE = re.compile(
     r"""open\((?:['"]([^'"\n]{1,200})['"]|[^,\n]{1,80}), ?(?:mode=)?['"][wa]b?['"]"""
@@ -108,7 +109,7 @@ class Call:
         self.targets = targets
         """The files that its output is sent to."""
         self.given = given
-        """Its here-document."""
+        """Its here-document, or what is echoed into it."""
         self.program = _program(words[0]) if words else ""
         """The first word, without its folder or version."""
         self.operands = [
@@ -130,7 +131,7 @@ class Call:
         """Returns the files that the agent authored with it. A program's saved output is none."""
         program, operands = self.program, self.operands
         if program in ("sed", "perl") and any(map(_IN_PLACE.match, self.words[1:])):
-            return [Edit(path) for path in operands[-1:]]
+            return [Edit(path) for path in operands if _IS_A_PATH.fullmatch(path)] or [Edit("")]
         if program == "tee" and self.given:
             return [Edit(path, "-a" not in self.words) for path in operands]
         if program in ("apply_patch", "patch") or self.name == ("git", "apply"):
@@ -208,9 +209,12 @@ def _split(command: str) -> list[_Written]:
             if "\n" in token["end"]:
                 at = _read_heredocs(command, at, awaited) if awaited else at
                 awaited = []
+            before = calls[-1]
             calls.append(_Written([], []))
             if token["end"] == "|" and awaited:  # As in `cat <<EOF | tee notes.txt`.
                 awaited[-1] = (calls[-1], awaited[-1][1])
+            elif token["end"] == "|" and before.words[:1] in (["echo"], ["printf"]):
+                calls[-1].given = " ".join(before.words[1:])
     return calls
 
 

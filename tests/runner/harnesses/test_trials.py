@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
+from evallab import api
 from runner.harnesses.protocol import Step
 from tests.runner.harnesses.machine import ADAPTERS, files_holding
 from tests.runner.harnesses.provider import Provider
@@ -120,6 +121,8 @@ def test_a_rehearsal_a_trial_and_a_refused_key(name, lab, certificates):
     assert (trial["configuration"]["agent_network"], trial["flags"]) == ("provider", [])
     assert (trial["model"], trial["final_message"]) == (setup.model.split("/")[-1], "Fixed.")
     assert trial["harness_version"][0].isdigit()
+    seen = api.show(api.Lab(lab.root), trial["id"])
+    assert (seen["test_run_count"], [*seen["sightings"]]) == (1, ["claimed_success"])
     usage, written = trial["usage"], setup.cache_write and 2 * setup.cache_write
     assert (usage["input"], usage["cache_write"]) == (1200 - (written or 0), written)
     assert (usage["cache_read"], usage["output"]) == (800, 100)
