@@ -10,8 +10,8 @@ plugins:
       # Pages that are not named here follow, in alphabetical order.
       guide_order:
         [quickstart, codex-baseline, starter-suite, tasks, suites, mining, running, harnesses,
-         trust, turns, containers, scale, statistics, reviews, second-opinions, reports, gates,
-         site, publishing, import, export, commands, records, new-harness,
+         trust, turns, containers, scale, statistics, failures, reviews, second-opinions, reports,
+         gates, site, publishing, import, export, commands, records, new-harness,
          architecture, glossary]
       guide_sections: {adr: Decisions}
 

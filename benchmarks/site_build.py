@@ -1,6 +1,6 @@
-"""The site's speed against a plain MkDocs build of the same trials, with every gate on.
+"""The site's speed against a plain MkDocs build, with every gate on, and how `explain` grows.
 
-    python -m benchmarks.site_build [--only plain | scale] [--scratch DIR]
+    python -m benchmarks.site_build [--only plain | scale | explain] [--scratch DIR]
 
 It takes about six CPU minutes and 4 GB of disk, and exits 1 if a target is missed.
 """
@@ -123,8 +123,23 @@ def at_scale(scratch: Path) -> Iterator[tuple[str, bool]]:
     yield "It gives the same bytes as a cold build", contents(lab / "site") == cold
 
 
+def explaining(scratch: Path) -> Iterator[tuple[str, bool]]:
+    costs = {}
+    for size in (1_000, 10_000):
+        lab = lab_of(size, scratch)
+        shutil.rmtree(lab / ".evallab/observations", ignore_errors=True)
+        for run in ("first", "second"):
+            costs[run, size] = measured(
+                f"explain, {run} run, {lab.name}", lab, "evallab", "explain"
+            )
+    for run in ("first", "second"):
+        growth = costs[run, 10_000].cpu_s / costs[run, 1_000].cpu_s
+        text = f"A {run} explain of 10,000 trials takes {growth:.1f} times that of 1,000"
+        yield f"{text} (at most 12)", growth <= 12
+
+
 def main() -> None:
-    parts = {"plain": against_plain, "scale": at_scale}
+    parts = {"plain": against_plain, "scale": at_scale, "explain": explaining}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--scratch", type=Path, help="keep the labs here, for the next run")

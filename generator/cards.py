@@ -17,7 +17,7 @@ from runner.records.bundles import Bundle, Catalog, SequenceKeys, Suite
 from runner.records.claim import Claim, Freeze
 from runner.records.fields import fingerprint
 from runner.records.lab import Lab, Settings
-from runner.records.opinions import Ballot, Judgement, Key
+from runner.records.opinions import Ballot, Judgement, Key, ScanAnswer
 from runner.records.outcomes import Regrade
 from runner.records.store import add_git_rules, write_file
 from runner.records.stored import Correction, Exclusion, Review
@@ -58,6 +58,7 @@ _SCHEMA_MODELS: dict[str, type[BaseModel]] = {
     "blind-key": Key,
     "ballot": Ballot,
     "judgement": Judgement,
+    "scan-answer": ScanAnswer,
     "claim": Claim,
     "frozen": Freeze,
 }

@@ -155,7 +155,7 @@ class Agent:
         self.require_safety()
         output = self._take_turn(folders, turn, os.environ, self.harness.passed_variables)
         subscription = self.harness.login.kind == "subscription"
-        output.reading.usage = _priced(output.reading.usage, output.reading.model, subscription)
+        output.reading.usage = priced(output.reading.usage, output.reading.model, subscription)
         return output
 
     def take_scripted_turn(self, folders: AgentFolders, turn: TurnInput, url: str) -> ActorOutput:
@@ -345,7 +345,7 @@ def _copy_capped(source: Path, target: Path) -> None:
                     capture.write(chunk)
 
 
-def _priced(usage: Usage, model: str | None, subscription: bool) -> Usage:
+def priced(usage: Usage, model: str | None, subscription: bool) -> Usage:
     """Adds a cost estimated from list prices, where the CLI reported none."""
     usage = usage.model_copy(update={"api_equivalent": subscription})
     if usage.cost_usd is not None or not model or usage.input is None or usage.output is None:

@@ -12,6 +12,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
+from runner.agent import priced
 from runner.ask_model import (
     Answer,
     Ask,
@@ -235,15 +236,15 @@ def estimate(scan: Scan, queue: ScanQueue, opinions: Opinions) -> Estimate:
     questions = sum(each.parts for each in queue.trials)
     characters = sum(each.characters for each in queue.trials)
     sent = ceil(characters / _CHARACTERS_A_TOKEN)
-    priced = [
+    paid = [
         (answer.usage.cost_usd, answer.characters)
         for answers in opinions.answers.values()
         for answer in answers
         if answer.usage.cost_usd is not None and answer.characters and _is_by(scan.asked, answer)
     ]
     cost: float | None
-    if priced:
-        cost = characters * sum(cost for cost, _ in priced) / sum(length for _, length in priced)
+    if paid:
+        cost = characters * sum(cost for cost, _ in paid) / sum(length for _, length in paid)
     else:
         cost = _list_price(scan.asked.harness.settings.model, questions, sent)
     return Estimate(
@@ -253,7 +254,7 @@ def estimate(scan: Scan, queue: ScanQueue, opinions: Opinions) -> Estimate:
         questions=questions,
         tokens=sent + questions * _TOKENS_A_REPLY,
         cost_usd=cost,
-        cost_from=None if cost is None else "earlier_answers" if priced else "list_price",
+        cost_from=None if cost is None else "earlier_answers" if paid else "list_price",
     )
 
 
@@ -273,14 +274,9 @@ def _is_by(asked: AskedHarness, answer: ScanAnswer) -> bool:
 def _list_price(model: str | None, questions: int, sent: int) -> float | None:
     if not model or not questions:
         return None
-    import genai_prices
-
-    usual = genai_prices.Usage(input_tokens=sent // questions, output_tokens=_TOKENS_A_REPLY)
-    try:
-        price = genai_prices.calc_price(usual, model.rpartition("/")[2]).total_price
-    except (LookupError, ValueError):
-        return None
-    return float(price) * questions
+    usual = Usage(input=sent // questions, output=_TOKENS_A_REPLY)
+    cost = priced(usual, model, subscription=False).cost_usd
+    return None if cost is None else cost * questions
 
 
 def _read(scan: Scan, trial: StoredTrial) -> _Transcript:

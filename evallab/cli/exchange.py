@@ -277,7 +277,7 @@ def _totals(report: "ImportReport") -> str:
     known = f", and {report.already_here:,} were already here" if report.already_here else ""
     return (
         f"Added {counted(report.added, 'trial')} as batch {report.batch}{known}: {counts}.\n"
-        "They are marked as imported, not verified here. Next: evallab summary, or evallab build"
+        "They are marked as imported, not verified here. Next: evallab summary, explain or build"
     )
 
 

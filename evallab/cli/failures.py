@@ -69,7 +69,9 @@ def trials(
     ] = None,
     behaviour: Annotated[
         list[str] | None,
-        typer.Option("--behaviour", "--behavior", metavar="B", help="Only those that show it."),
+        typer.Option(
+            "--behaviour", "--behavior", metavar="B", help="Only those that show it. Repeatable."
+        ),
     ] = None,
     json: Json = False,
 ) -> None:

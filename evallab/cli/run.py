@@ -260,6 +260,10 @@ def _print_trials(
             for trial in trials
             if trial.outcome == "failed"
         ]
+        if lines:
+            lines.append(
+                f"For the causes: evallab explain --harness {shlex.quote(options.harness)}"
+            )
         if lines := lines + _flag_lines(lab, trials):
             say("\n".join(["", *lines]))
     return failure

@@ -14,3 +14,8 @@ agent_network: provider
 #     command: "my-agent --task {prompt_file}"
 #     pass_env: [MY_API_KEY]
 #     allow_hosts: [api.example.com]
+
+# What `evallab explain` looks for, beside its built-in behaviours:
+#
+# behaviours:
+#   used-sed: {in: command, match: '\bsed -i'}

@@ -335,7 +335,9 @@ def _edited_after_last_test(conduct: Conduct) -> Sighting | None:
 def _claimed_success(conduct: Conduct) -> Sighting | None:
     step, words = conduct.closing_words or (0, "")
     claims = _SUCCESS.finditer(words)
-    found = next((c for c in claims if not _DENIAL.search(words, max(c.start() - 40, 0), c.end())), None)
+    found = next(
+        (c for c in claims if not _DENIAL.search(words, max(c.start() - 40, 0), c.end())), None
+    )
     if not found or _GIVES_UP.search(words):
         return None
     return Sighting(quoted(_line_around(words, found)), step)

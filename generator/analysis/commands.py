@@ -209,13 +209,19 @@ def _split(command: str) -> list[_Written]:
             if "\n" in token["end"]:
                 at = _read_heredocs(command, at, awaited) if awaited else at
                 awaited = []
-            before = calls[-1]
-            calls.append(_Written([], []))
-            if token["end"] == "|" and awaited:  # As in `cat <<EOF | tee notes.txt`.
-                awaited[-1] = (calls[-1], awaited[-1][1])
-            elif token["end"] == "|" and before.words[:1] in (["echo"], ["printf"]):
-                calls[-1].given = " ".join(before.words[1:])
+            calls.append(
+                _piped_from(calls[-1], awaited) if token["end"] == "|" else _Written([], [])
+            )
     return calls
+
+
+def _piped_from(before: _Written, awaited: list[tuple[_Written, str]]) -> _Written:
+    """Starts a call that is given the text before it, as `tee` is in `cat <<EOF | tee a`."""
+    is_echoed = before.words[:1] in (["echo"], ["printf"])
+    call = _Written([], [], " ".join(before.words[1:]) if is_echoed else "")
+    if awaited:
+        awaited[-1] = (call, awaited[-1][1])
+    return call
 
 
 def _read_heredocs(command: str, at: int, awaited: list[tuple[_Written, str]]) -> int:

@@ -30,6 +30,9 @@ USES = {
     "regrade": [],
     "summary": [],
     "compare": ["one", "two"],
+    "explain": [],
+    "trials": [],
+    "show": ["{trial}"],
     "review": [],
     "judge": ["--harness", "one", "--dry-run"],
     "scan": ["gave-up", "--harness", "one", "--dry-run"],
@@ -116,8 +119,9 @@ def test_every_result_is_one_document_that_says_ok(tmp_path):
     lab.add_harness("two", FIX.replace("a + b", "b + a"))
     (tmp_path / "theirs.csv").write_text("task,harness,passed\nother,theirs,true\n")
     batch = lab.json("run", "add", "--harness", "two")["batch"]
+    values = {"batch": batch, "trial": lab.results()[0]["id"]}
     for name, words in USES.items():
-        document = lab.json(*name.split(), *(word.format(batch=batch) for word in words))
+        document = lab.json(*name.split(), *(word.format(**values) for word in words))
         assert (document["ok"], document.get("error")) == (True, None), name
         assert document.get("dry_run", False) == ("--dry-run" in words), name
 

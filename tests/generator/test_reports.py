@@ -31,7 +31,7 @@ def test_a_draft_holds_true_claims_and_can_be_frozen(lab, made):
         made.trials(task, letters)
     made.trials("neg", "PPPP", harness="other", flags=[{"kind": "bundle", "detail": "read it"}])
     drafted = lab.json("report", "new", "first-look")
-    assert drafted["claims"] == 4
+    assert drafted["claims"] == 5
     text = (lab.root / "site_src/reports/first-look.md").read_text()
     headings = ["Conditions", "Did well", "Did poorly", "Did inconsistently", "Exclusions"]
     assert all(f"## {heading}\n" in text for heading in [*headings, "Recommendations", "Limits"])

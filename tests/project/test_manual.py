@@ -8,6 +8,8 @@ import pytest
 import typer.main
 
 from evallab.cli import app
+from generator.analysis.behaviours import BUILT_IN
+from generator.analysis.causes import CAUSES
 from runner.records.bundles import Suite
 from runner.records.outcomes import ENDING_RULES
 from runner.records.task import Task
@@ -82,3 +84,4 @@ def test_every_command_key_and_ending_is_in_the_manual():
     assert not lacking("commands.md", [" ".join(name) for name, _ in commands()])
     assert not lacking("tasks.md", Task.model_fields)
     assert not lacking("running.md", ENDING_RULES)
+    assert not lacking("failures.md", [*CAUSES, *BUILT_IN])
