@@ -230,8 +230,8 @@ def comparisons_section(comparisons: Mapping[str, Comparison]) -> Iterator[b.Blo
     panels = []
     for address, comparison in comparisons.items():
         blocks: list[b.Block] = [b.Paragraph(text) for text in comparison.sentences]
-        if comparison.notes:
-            blocks.append(b.Paragraph(" ".join(comparison.notes), "small"))
+        if notes := comparison.notes:
+            blocks.append(b.Paragraph(" ".join(notes), "small"))
         panels.append(b.Panel(Link(cells.comparison_title(comparison), address), blocks))
     if panels:
         yield b.Heading("Comparisons", "comparisons")

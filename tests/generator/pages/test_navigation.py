@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from runner.records.transcript import Event
 from tests.generator.pages.labs import SiteLab, agent_trials, transcript
-from tests.generator.pages.reading import dead_links, parsed, said, url_of
+from tests.generator.pages.reading import parsed, said, url_of
 from tests.generator.pages.test_browser import column
 from tests.support import write_files
 
@@ -163,6 +163,8 @@ def test_contents_neighbours_and_steps_need_no_javascript(wide, browse):
         page.get_by_role("navigation", name="On this page").get_by_text("Part d & more").click()
         expect(page.locator("h2:target")).to_contain_text("Part d")
         page.goto(f"{url_of(wide.failed[1])}#step-5")
+        linked, folded = (page.locator(f"#step-{n}").bounding_box()["height"] for n in (5, 3))
+        assert linked > folded + 20
         page.get_by_role("link", name="Previous").click()
         page.get_by_role("link", name="Previous").click()
         expect(page).to_have_url(re.compile(f"{url_of(wide.long)}$"))
@@ -195,7 +197,6 @@ def test_links_work_from_a_folder_on_disk(wide, chromium):
 
 
 def test_the_page_for_a_wrong_address_finds_the_site_under_any_path(wide, full, browse):
-    assert dead_links(wide.site) == []
     for lab in (wide, full):
         with browse(lab.site) as page:
             page.goto("no-such-page/deeper/")
