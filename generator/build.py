@@ -16,6 +16,7 @@ from urllib.parse import quote
 from mkdocs.utils.meta import get_data
 
 from generator.analysis.claims import find_fences
+from generator.analysis.observations import Observer
 from generator.analysis.privacy import Privacy
 from generator.gates.audit import audit
 from generator.gates.findings import Findings, read_markdown, settings_or_defaults
@@ -23,7 +24,7 @@ from generator.gates.reports import Report, check_reports
 from generator.pages import addresses, cells
 from generator.pages.comparison import comparison_page
 from generator.pages.digest import ListedPage, digest_text, llms_text
-from generator.pages.evidence import SiteEvidence
+from generator.pages.evidence import SiteEvidence, shown_observation
 from generator.pages.harness import harness_page, harnesses_page, trial_list_count, trial_list_page
 from generator.pages.home import evaluated_sentence, home_page
 from generator.pages.method import DOWNLOADS, data_page, method_page, problems_page, summary_files
@@ -86,10 +87,13 @@ def load_site(lab: Lab, name: str, authored: list[str], preview: bool) -> Site:
     catalog, runs = load_catalog(lab), load_runs(lab)
     shows_file = (lambda _: True) if preview else Privacy(catalog, runs.trials).publishes_file
     authored = list(filter(shows_file, authored))
-    reports = check_reports(lab, catalog, runs.trials)
+    observer = _observer(lab, catalog, runs)
+    reports = check_reports(lab, catalog, runs.trials, observer)
     shown = {report.address: report for report in reports if _is_shown(report, authored)}
     settings, opinions = settings_or_defaults(lab).site, load_opinions(lab, runs.trials)
-    evidence = SiteEvidence(catalog, runs.trials, settings, [*shown.values()], preview, opinions)
+    evidence = SiteEvidence(
+        catalog, runs.trials, settings, observer, [*shown.values()], preview, opinions
+    )
 
     makers = _page_makers(evidence)
     paths = _generated_paths(evidence, makers)
@@ -112,13 +116,21 @@ def audit_lab(lab: Lab) -> tuple[Findings, Catalog, Runs, list[Report]]:
     return audit(lab, catalog, runs, published, reports), catalog, runs, reports
 
 
+def _observer(lab: Lab, catalog: Catalog, runs: Runs) -> Observer:
+    settings = settings_or_defaults(lab)
+    shown = partial(shown_observation, withhold=settings.site.withhold)
+    return Observer(lab, catalog, runs.trials, settings.behaviours, shown)
+
+
 def _is_shown(report: Report, authored: Sequence[str]) -> bool:
     only_introduces = as_index(report.address) == addresses.REPORTS and not report.claims
     return report.address in authored and not only_introduces
 
 
 def _published_paths(lab: Lab, catalog: Catalog, runs: Runs) -> set[str]:
-    evidence = SiteEvidence(catalog, runs.trials, settings_or_defaults(lab).site)
+    evidence = SiteEvidence(
+        catalog, runs.trials, settings_or_defaults(lab).site, _observer(lab, catalog, runs)
+    )
     return _generated_paths(evidence, _page_makers(evidence))
 
 

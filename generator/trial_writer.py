@@ -24,6 +24,7 @@ from urllib.parse import quote
 from filelock import FileLock
 
 import generator
+from generator.analysis.observations import Observation
 from generator.pages import addresses
 from generator.pages.evidence import SiteEvidence, trials_of
 from generator.pages.trial import trial_page
@@ -50,7 +51,7 @@ _SLOT_NAMES = {mark: name for name, mark in SLOTS.items()}
 _SLOT_NAMES |= {root_from(SHELL_ADDRESS).rstrip("/"): "root", page_url(SHELL_ADDRESS): "url"}
 
 _THEME_BYTES = 4_000_000
-_BYTES_ELSEWHERE = 3_500  # A trial's rows in tables, and its part of the downloads.
+_BYTES_ELSEWHERE = 6_000  # A trial's rows in tables, and its part of the downloads.
 _PLANNED_PART = 0.95
 _LARGEST_SHARE = 16_000_000
 _STEPS_PER_DOUBLING = 4
@@ -129,10 +130,12 @@ def _tabs_html(tabs: tuple[Tab, ...], current: Tab | None, root: str) -> str:
 def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | None) -> int:
     """Writes each trial's page and returns their bytes. With no frame: the twins alone, and 0."""
     share = _trial_share(evidence.trials, evidence.settings.max_megabytes)
+    evidence.observer.of_all(evidence.trials)
     neighbours, jobs = dict(_neighbours(evidence)), []
     for trial, context in trials_with_contexts(evidence, share, attach=frame is not None):
         place = f"{target}/trials/{trial.result.task}/{trial.id}"
-        jobs.append(_TrialPageJob(trial, context, neighbours[id(trial)], place))
+        found = evidence.observer.of(trial)
+        jobs.append(_TrialPageJob(trial, context, found, neighbours[id(trial)], place))
     shutil.rmtree(target / "trials", ignore_errors=True)
     for task in {job.trial.result.task for job in jobs}:
         (target / "trials" / task).mkdir(parents=True, exist_ok=True)
@@ -155,6 +158,7 @@ def write_trials(lab: Lab, evidence: SiteEvidence, target: Path, frame: Frame | 
 class _TrialPageJob(NamedTuple):
     trial: StoredTrial
     context: TrialPageContext
+    found: Observation
     neighbours: Neighbours
     folder: str
 
@@ -205,12 +209,12 @@ def _cache_keys(jobs: Sequence[_TrialPageJob], frame: Frame) -> Iterator[str]:
     code = [p for folder in folders for kind in ("*.py", "*.html") for p in folder.rglob(kind)]
     common = sha256(b"".join(map(Path.read_bytes, sorted(code))) + repr(frame).encode())
     starts = {}
-    for trial, context, neighbours, _ in jobs:
+    for trial, context, found, neighbours, _ in jobs:
         if id(context) not in starts:
             starts[id(context)] = common.copy()
             starts[id(context)].update(repr(context).encode())
         key = starts[id(context)].copy()
-        key.update(repr(neighbours).encode())
+        key.update(repr((found, neighbours)).encode())
         for record in (trial.result, *trial.regrades, *trial.exclusions, *trial.reviews):
             key.update(record.model_dump_json().encode())
         yield key.hexdigest()[:32]
@@ -230,7 +234,7 @@ def _write_pages(jobs: Sequence[_TrialPageJob], frame: Frame | None) -> Iterator
 
 
 def _write_page(job: _TrialPageJob, frame: Frame | None) -> list[str]:
-    view: TrialView | None = TrialView(job.trial, job.context)
+    view: TrialView | None = TrialView(job.trial, job.context, job.found)
     while view is not None:  # Until the page fits its share, or can be cut no further.
         page = replace(trial_page(view), neighbours=job.neighbours)
         texts = {"index.md": page_markdown(page).encode()}

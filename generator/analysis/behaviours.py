@@ -540,7 +540,7 @@ BUILT_IN = {
         Behaviour(
             "missing_tool",
             "called a missing tool",
-            "It ran a program, or `python -m` a module, that was not installed.",
+            "It ran a program, or a Python module as one, that was not installed.",
             rule=_missing_tool,
         ),
         Behaviour(

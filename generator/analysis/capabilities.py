@@ -13,7 +13,6 @@ from generator.analysis.subjects import Subject, bundle_of
 from generator.analysis.summaries import Group, Measure, Total, measure, totals_of
 from generator.analysis.wording import listed, sentence_list
 from runner.records.bundles import Catalog
-from runner.records.outcomes import ENDING_RULES
 from runner.records.stored import StoredTrial
 from runner.records.task import Task
 from runner.records.text import counted
@@ -43,7 +42,7 @@ class FacetTotal:
 
 @dataclass(frozen=True)
 class NamedTrials:
-    """The trials that share a cause of failure or a review's label."""
+    """The trials that share a failed test or a review's label."""
 
     name: str
     trials: Sequence[StoredTrial]
@@ -106,11 +105,6 @@ class Capability:
     def breakdowns(self) -> dict[str, list[FacetTotal]]:
         """Totals the tasks by language, category and tag. Imported tasks have none of these."""
         return {facet: _facet_totals(self.groups, names_of) for facet, names_of in _FACETS.items()}
-
-    @cached_property
-    def failures(self) -> list[NamedTrials]:
-        """Sorts the failed trials by how they failed. Each is in exactly one entry."""
-        return _by_name((_how_it_failed(t), None, t) for t in self.fair if t.outcome == "failed")
 
     @cached_property
     def failing_checks(self) -> list[NamedTrials]:
@@ -268,15 +262,6 @@ def _facet_totals(
         for name in names_of(group.bundle.task) if group.bundle else ():
             named[name].append(group)
     return [FacetTotal(name, total) for name in sorted(named) for total in totals_of(named[name])]
-
-
-def _how_it_failed(trial: StoredTrial) -> str:
-    grading = trial.grading
-    if grading.ending != "finished":
-        return ENDING_RULES[grading.ending].meaning
-    if any(check.failed_tests for check in grading.checks):
-        return "tests did not pass"
-    return "a check did not pass" if trial.result.origin == LOCAL else "its source names no cause"
 
 
 def _failed_checks(trial: StoredTrial) -> Iterator[str]:

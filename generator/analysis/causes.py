@@ -17,13 +17,15 @@ CAUSES: dict[CauseName, str] = {
     "no_change": "it changed nothing that is graded",
     "unusable_change": "its change could not be applied",
     "out_of_scope": "it changed more than the task allows",
-    "broke_the_build": "the tests could not run",
+    "broke_the_build": "the task's tests could not run",
     "broke_existing_tests": "it broke tests that passed before",
     "partly_fixed": "it passed only some of the task's tests",
-    "not_fixed": "it passed none of the task's tests",
+    "not_fixed": "it fixed no failing test",
     "unknown": "the record does not say why",
 }
 """What each cause means, in words that follow "because". The first that fits is the cause."""
+STATED_IN_ERRORS = ("timed_out", "hit_a_limit", "refused", "unusable_change")
+"""The causes whose line is one of the trial's errors, and not from its grading."""
 
 _LONGEST_LINE = 300
 _LOG_AT_EACH_END = 100_000
@@ -158,9 +160,12 @@ def _cause_in_check(
         broken = [test for test in check.failed_tests if test.name not in failed_before]
         if broken and before.tests.passed:
             return _named("broke_existing_tests", check, broken, log)
-    if before and counts and counts[0] > (counts_before[0] if counts_before else 0):
-        return _named("partly_fixed", check, check.failed_tests, log)
-    return _named("not_fixed" if before else "unknown", check, check.failed_tests, log)
+    if not before:
+        return _named("unknown", check, check.failed_tests, log)
+    gain = counts[0] - (counts_before[0] if counts_before else 0) if counts else 0
+    if gain < 0:
+        return _named("broke_existing_tests", check, check.failed_tests, log)
+    return _named("partly_fixed" if gain else "not_fixed", check, check.failed_tests, log)
 
 
 def _cause_in_source(trial: StoredTrial, check: CheckResult) -> Cause:

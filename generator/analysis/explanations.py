@@ -160,7 +160,7 @@ class Explanation:
         seen = (each for each in self.behaviours if each.in_failed.seen or each.in_passed.seen)
         return sorted(seen, key=lambda each: (each.goes_with != "failing", -each.in_failed.seen))
 
-    @property
+    @cached_property
     def failing_tests(self) -> list[tuple[Group, NamedTrials]]:
         """Returns the test or check of each task that failed most, the most often failed first."""
         found: dict[Group, NamedTrials] = {}
@@ -268,14 +268,17 @@ class CommonLine(NamedTuple):
 
     text: str
     times: int
+    trial: StoredTrial
+    """The one whose line `text` is."""
 
 
 def commonest_line(failures: Sequence[Observed]) -> CommonLine | None:
-    alike: dict[str, list[str]] = defaultdict(list)
-    for line in filter(None, (_cause(each).line for each in failures)):
-        alike[re.sub(r"\d+", "0", line)].append(line)
+    alike: dict[str, list[Observed]] = defaultdict(list)
+    for each in failures:
+        if line := _cause(each).line:
+            alike[re.sub(r"\d+", "0", line)].append(each)
     most = max(alike.values(), key=len, default=None)
-    return CommonLine(most[0], len(most)) if most else None
+    return CommonLine(_cause(most[0]).line, len(most), most[0].trial) if most else None
 
 
 @dataclass(frozen=True)

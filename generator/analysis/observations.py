@@ -1,6 +1,6 @@
 """What is derived from each trial's record: its cause and behaviours, worked out once and kept."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -92,7 +92,10 @@ class Observer:
         catalog: Catalog,
         trials: Sequence[StoredTrial],
         own: Mapping[str, BehaviourSettings],
+        shown: Callable[[StoredTrial, Observation], Observation] = lambda _, found: found,
     ) -> None:
+        """`shown` takes out of each observation what its reader may not see."""
+        self._shown = shown
         self.behaviours = lab_behaviours(own)
         self._lab, self._catalog, self._trials = lab, catalog, trials
         self._patterns = repr([(name, each.place, each.match) for name, each in own.items()])
@@ -116,7 +119,8 @@ class Observer:
                 if self._kept.get(key, ("",))[0] != stamp:
                     found = _observe(trial, task, self.behaviours.values())
                     self._kept[key], is_new = (stamp, found), True
-                self._found[trial.folder] = self._with_answers(trial, self._kept[key][1])
+                found = self._with_answers(trial, self._kept[key][1])
+                self._found[trial.folder] = self._shown(trial, found)
         if is_new:
             with suppress(OSError):  # A lab that cannot be written to can still be read.
                 write_file(self._lab, self._path, TypeAdapter(_Kept).dump_json(self._kept))

@@ -87,6 +87,11 @@ def facet(name: str) -> str:
     return "-".join(name.split())
 
 
+def test_facet(name: str) -> str:
+    """Returns the facet of the trials that failed a test, by the end of its name."""
+    return f"test:{name[-60:]}"
+
+
 def slugs(names: Mapping[_Key, str]) -> dict[_Key, str]:
     """Returns a distinct folder name for each name, even where case is ignored."""
     plain = {

@@ -24,6 +24,7 @@ from generator.analysis.summaries import (
 from generator.analysis.wording import listed, percent, percent_span
 from generator.pages import addresses, cells
 from generator.pages.evidence import SiteEvidence
+from generator.pages.failures import failure_sentence
 from generator.pages.home import evaluated_sentence
 from generator.pages.method import DOWNLOADS, FAIR, RATES, VERDICT_RULES, limits
 from generator.render import blocks as b
@@ -91,6 +92,7 @@ def digest_text(evidence: SiteEvidence, site_name: str) -> str:
         _digest_section("Results", _results(evidence), addresses.TOTALS_CSV),
         _digest_section("Rankings", _rankings(evidence), addresses.SUITES),
         _digest_section("Comparisons", _comparisons(evidence), addresses.HARNESSES),
+        _digest_section("Why trials failed", _failures(evidence), addresses.HARNESSES),
         _digest_section("By language and kind of task", _kinds(evidence), addresses.HARNESSES),
         _digest_section("Sequences and questions", _turns(evidence), addresses.SUMMARY_JSON),
         _digest_section("Conditions", _conditions(evidence), addresses.HARNESSES),
@@ -209,6 +211,13 @@ def _rankings(evidence: SiteEvidence) -> Iterator[str]:
 def _comparisons(evidence: SiteEvidence) -> Iterator[str]:
     for comparison in evidence.named_comparisons.values():
         yield " ".join([comparison.sentence, *comparison.notes])
+
+
+def _failures(evidence: SiteEvidence) -> Iterator[str]:
+    for subject, explanation in evidence.explanations.items():
+        if explanation.causes.keys() - {"unknown"}:
+            said = failure_sentence(explanation, _harness_name(evidence, subject))
+            yield f"{said} {explanation.unsplit_note}".rstrip()
 
 
 def _kinds(evidence: SiteEvidence) -> Iterator[str]:

@@ -3,16 +3,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, pairwise
 from pathlib import Path
 
+from generator.analysis.behaviours import Sighting
 from generator.analysis.capabilities import Capability, capabilities, reference_trials
+from generator.analysis.causes import STATED_IN_ERRORS, Cause
 from generator.analysis.comparisons import Comparison, compare
+from generator.analysis.explanations import Contrast, Explanation, explanations
 from generator.analysis.judges import SecondOpinions
 from generator.analysis.leaderboards import Leaderboard, leaderboards
 from generator.analysis.namesakes import differing_settings, readable_names
+from generator.analysis.observations import Observation, Observer
 from generator.analysis.privacy import Privacy
 from generator.analysis.sequences import SequenceGroup, group_sequences
 from generator.analysis.subjects import Subject, bundle_of, subject_names
@@ -24,7 +28,6 @@ from runner.records.errors import BadInput
 from runner.records.lab import SiteSettings, Withheld
 from runner.records.opinions import Opinions
 from runner.records.outcomes import CheckResult, Grading
-from runner.records.store import why_not_passed
 from runner.records.stored import StoredTrial
 
 _MOST_TO_COMPARE_ALL = 5
@@ -57,12 +60,14 @@ class SiteEvidence:
         catalog: Catalog,
         trials: Sequence[StoredTrial],
         settings: SiteSettings,
+        observer: Observer,
         reports: Sequence[Report] = (),
         preview: bool = False,
         opinions: Opinions | None = None,
     ) -> None:
         self._catalog, self._privacy = catalog, Privacy(catalog, trials)
         self.settings, self.reports, self.preview = settings, reports, preview
+        self.observer = observer
         self.bundles = {b.id: b for b in catalog.bundles.values() if self._shows(b)}
         self.trials = [trial for trial in trials if preview or self.is_published(trial)]
         self.groups = group_trials(self.trials, catalog)
@@ -122,6 +127,24 @@ class SiteEvidence:
     @cached_property
     def capabilities(self) -> list[Capability]:
         return capabilities(self.groups)
+
+    @cached_property
+    def explanations(self) -> dict[Subject, Explanation]:
+        self.observer.of_all(self.trials)
+        found = explanations(self.capabilities, self.observer)
+        return {each.capability.subject: each for each in found}
+
+    @cached_property
+    def contrasts(self) -> dict[Group, Contrast]:
+        return {one.group: one for each in self.explanations.values() for one in each.contrasts}
+
+    @cached_property
+    def most_failed_tests(self) -> dict[int, str]:
+        """Returns the test that fails most in a trial's group, by `id()` of each that failed it."""
+        if "hidden_tests" in self.settings.withhold:
+            return {}
+        tests = (test for each in self.explanations.values() for _, test in each.failing_tests)
+        return {id(trial): test.name for test in tests for trial in test.trials}
 
     @cached_property
     def references(self) -> dict[str, StoredTrial]:
@@ -240,6 +263,11 @@ class ShownParts:
     output: bool
     """What the checks printed, which quotes both the tests and the changed code."""
 
+    @property
+    def errors(self) -> bool:
+        """Whether to show the trial's errors, which may quote any other part."""
+        return self.transcript and self.output
+
 
 def shown_parts(trial: StoredTrial, withhold: Collection[Withheld]) -> ShownParts:
     """Returns the parts that are not withheld, and would not give away one that is."""
@@ -265,9 +293,32 @@ def _without_output(check: CheckResult, shown: ShownParts) -> CheckResult:
     return check.model_copy(update={"log": None, "detail": "", "failed_tests": failed})
 
 
-def shown_cause(trial: StoredTrial, withhold: Collection[Withheld]) -> str:
-    """Returns a line on why the trial did not pass, which holds nothing that is withheld."""
-    return why_not_passed(shown_grading(trial.grading, shown_parts(trial, withhold)))
+def shown_observation(
+    trial: StoredTrial, found: Observation, withhold: Collection[Withheld]
+) -> Observation:
+    """Returns a trial's cause and behaviours, without the words of any part that is withheld."""
+    shown = shown_parts(trial, withhold)
+    if cause := found.cause:
+        is_shown = shown.errors if cause.name in STATED_IN_ERRORS else shown.output
+        line, test = cause.line if is_shown else "", cause.test if shown.test_names else ""
+        found = replace(found, cause=Cause(cause.name, line, test))
+    hidden = {
+        name: Sighting(path=sighting.path)
+        for name, sighting in found.seen.items()
+        if not (shown.diff if sighting.path else shown.transcript)
+    }
+    found = replace(found, behaviours={**found.behaviours, **hidden})
+    if shown.transcript:
+        return found
+    runs = [replace(run, command="") for run in found.test_runs]
+    return replace(found, test_runs=runs, files=found.files if trial.result.changed_files else ())
+
+
+def shown_exclusion(trial: StoredTrial, withhold: Collection[Withheld]) -> str:
+    """Returns a line on why a trial is excluded, with its error unless that is withheld."""
+    if not (excluded := trial.excluded):
+        return ""
+    return trial.why_excluded if shown_parts(trial, withhold).errors else excluded.note
 
 
 def trials_of(figures: Group | Total) -> tuple[StoredTrial, ...]:

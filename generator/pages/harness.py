@@ -16,8 +16,8 @@ from generator.analysis.capabilities import (
 )
 from generator.analysis.statistics import VERDICTS, Verdict
 from generator.analysis.summaries import UNMEASURED, Group, Measure, Total, total_of
-from generator.analysis.wording import TESTS_TASKS_NOTE, percent
-from generator.pages import addresses, cells, tables
+from generator.analysis.wording import TESTS_TASKS_NOTE
+from generator.pages import addresses, cells, failures, tables
 from generator.pages.evidence import SiteEvidence, trials_of
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Code, Figure, Inline, Link, joined
@@ -27,7 +27,6 @@ from runner.records.text import counted
 # A browser takes about a second to sort and filter this many rows.
 _ROWS_PER_PAGE = 2_500
 _TASKS_PER_CARD = 5
-_MOST_CAUSES = 10
 _MOST_IN_A_HEADLINE = 2
 # For a product, and for a harness that only tests the tasks.
 _CARD_TITLES: dict[Verdict, tuple[str, str]] = {
@@ -54,10 +53,10 @@ def harness_page(evidence: SiteEvidence, capability: Capability) -> b.Page:
         b.Paragraph(_links_to_trials(evidence, capability)),
         *tables.settings_blocks(evidence, [s for s in evidence.names if s.name == subject.name]),
         b.Paragraph(_brief_conditions(capability), "small"),
+        *failures.how_it_fails(evidence, subject),
         *_rates(evidence, capability),
         *_by_cutoff(evidence, capability),
         *_breakdowns(evidence, capability),
-        *_failures(evidence, capability),
         *_comparisons(evidence, capability),
         *_reviews(evidence, capability),
         *_edit_size(evidence, capability),
@@ -241,42 +240,6 @@ def _breakdowns(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Bl
         if rows:
             plot = tables.interval_plot(evidence, facet.capitalize(), rows)
             yield b.Folded(f"By {facet}", [plot], open=facet != "tag")
-
-
-def _failures(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:
-    if not (failed := sum(len(kind.trials) for kind in capability.failures)):
-        return
-    yield b.Heading("What fails most", "failures")
-    yield b.Paragraph(f"{failed:,} of {counted(len(capability.fair), 'fair trial')} failed.")
-    rows: list[list[Inline]] = [
-        [
-            kind.name,
-            [f"{len(kind.trials):,} of {failed:,}", Aside(percent(len(kind.trials) / failed))],
-            cells.trial_links(kind.trials, 3),
-        ]
-        for kind in capability.failures
-    ]
-    yield b.Table("How trials failed", ["How it failed", "Failures", "Trials"], rows, ["Failures"])
-    if capability.failing_checks and "hidden_tests" in evidence.settings.withhold:
-        yield cells.withheld_notice("the names of hidden tests")
-    elif capability.failing_checks:
-        yield from _failing_checks(capability)
-
-
-def _failing_checks(capability: Capability) -> Iterator[b.Block]:
-    rows = []
-    for check in capability.failing_checks[:_MOST_CAUSES]:
-        assert check.group
-        share = f"{len(check.trials):,} of {check.group.trials:,}"
-        links = cells.trial_links(check.trials, 3)
-        rows.append([Code(check.name[:300]), cells.task_link(check.group), share, links])
-    columns = ["Test or check", "Task", "Failed", "Trials"]
-    yield b.Table("The tests and checks that fail most", columns, rows, ["Failed"])
-    naming = {id(trial) for check in capability.failing_checks for trial in check.trials}
-    text = f"This covers the {counted(len(naming), 'failure')} that came down to a test or check."
-    if (more := len(capability.failing_checks) - _MOST_CAUSES) > 0:
-        text += f" In them, {counted(more, 'other')} failed no more often than these."
-    yield b.Paragraph(text, "small")
 
 
 def _comparisons(evidence: SiteEvidence, capability: Capability) -> Iterator[b.Block]:

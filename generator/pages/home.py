@@ -6,7 +6,7 @@ from datetime import UTC
 from generator.analysis.leaderboards import Leaderboard
 from generator.analysis.summaries import Total
 from generator.analysis.wording import listed
-from generator.pages import addresses, cells, tables
+from generator.pages import addresses, cells, failures, tables
 from generator.pages.evidence import SiteEvidence, trials_of
 from generator.pages.reports import report_cards
 from generator.render import blocks as b
@@ -25,6 +25,7 @@ def home_page(evidence: SiteEvidence) -> b.Page:
         b.Paragraph([Strong(summary), " ", Link("How to read this site", addresses.METHOD)]),
         *_reports(evidence),
         *_findings(evidence),
+        *failures.how_they_fail(evidence),
         *tables.comparisons_section(evidence.named_comparisons),
         *_tests_of_tasks(evidence),
     ]

@@ -64,6 +64,8 @@ def claim_panel(claim: CheckedClaim) -> b.Panel:
         sides.append((claim.comparison.b_name, claim.comparison.b))
     trials = [block for name, total in sides for block in _claim_trials(name, total)]
     blocks: list[b.Block] = [b.Bullets(claim.notes, style="notes")] if claim.notes else []
+    if claim.examples:
+        blocks.insert(0, _examples(claim))
     facts = b.Facts(claim.conditions)
     size = counted(sum(total.trials for _, total in sides), "trial")
     blocks.append(b.Folded(f"Its {size} and their conditions", [*trials, facts]))
@@ -95,6 +97,17 @@ def _card(report: Report, most_claims: int) -> b.Panel:
         blocks.append(b.Paragraph("No checked claims.", "small"))
     title = Link(without_mark(plain_text(report.title)), report.address)
     return b.Panel([title, Aside("the author's title, not checked")], blocks)
+
+
+def _examples(claim: CheckedClaim) -> b.Block:
+    """Returns links to the failures that a claim counts, each at the step that it rests on."""
+    links: list[Inline] = []
+    for trial, step in claim.examples[:_MOST_TASKS]:
+        address = addresses.trial_address(trial) + (f"#step-{step}" if step else "")
+        links.append([Link(cells.short_id(trial), address), f" ({trial.result.task_name})"])
+    more = len(claim.examples) - len(links)
+    listing = b.Paragraph([b.joined(links), f" and {more:,} more" if more else ""])
+    return b.Folded(f"The {counted(len(claim.examples), 'failure')} that it counts", [listing])
 
 
 def _claim_trials(name: str, total: Total) -> Iterator[b.Block]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 
 from generator.analysis.capabilities import age_facets
+from generator.analysis.causes import Cause
 from generator.analysis.comparisons import Comparison
 from generator.analysis.leaderboards import RANKED_APART, Leaderboard
 from generator.analysis.sequences import METRICS, Gain, SequenceGroup
@@ -21,8 +22,8 @@ from generator.analysis.summaries import (
     effort_text,
 )
 from generator.analysis.wording import percent, percent_span
-from generator.pages import addresses, cells
-from generator.pages.evidence import SiteEvidence, shown_cause
+from generator.pages import addresses, cells, failures
+from generator.pages.evidence import SiteEvidence, shown_exclusion
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, Strong, joined
 from runner.records.bundles import Bundle
@@ -135,9 +136,11 @@ def trials_table(evidence: SiteEvidence, trials: Sequence[StoredTrial], by_task:
         who = cells.task_link(group) if by_task and group else _actor_cell(evidence, trial, group)
         link = Link(cells.short_id(trial), addresses.trial_address(trial))
         outcome = _outcome_cell(evidence, trial, standing)
-        rows.append([link, who, outcome, _review_cell(trial), *_measure_cells(trial)])
+        seen = _behaviours_cell(evidence, trial) if group else ""
+        rows.append([link, who, outcome, seen, _review_cell(trial), *_measure_cells(trial)])
         facets.append([standing, *map(addresses.facet, _facets(evidence, trial, group))])
-    columns = ["Trial", "Task" if by_task else "Harness", "Outcome", "Review", *_MEASURE_COLUMNS]
+    columns = ["Trial", "Task" if by_task else "Harness", "Outcome", "Behaviours", "Review"]
+    columns += _MEASURE_COLUMNS
     table = b.Table("Trials", columns, rows, _MEASURE_COLUMNS, "sortable", facets)
     return without_empty_columns(table, ("", Figure("unknown", None)))
 
@@ -160,10 +163,20 @@ def _outcome_cell(evidence: SiteEvidence, trial: StoredTrial, standing: str) -> 
     }
     caveats = [Badge(state) for state, holds in states.items() if holds]
     badges = joined([cells.outcome_badge(trial.outcome), *caveats], " ")
-    if trial.outcome == "passed" or (result.imported and trial.grading.ending == "finished"):
-        return badges
-    cause = shown_cause(trial, evidence.settings.withhold)
-    return [badges, Aside(cause if len(cause) < 120 else f"…{cause[-110:]}") if cause else ""]
+    if cause := evidence.observer.of(trial).cause:
+        return [badges, "" if cause == Cause("unknown") else [" ", failures.cause_cell(cause, 110)]]
+    why = shown_exclusion(trial, evidence.settings.withhold)
+    return [badges, Aside(why[:160]) if why else ""]
+
+
+def _behaviours_cell(evidence: SiteEvidence, trial: StoredTrial) -> Inline:
+    """Returns a link to the place of each behaviour that the trial shows."""
+    page, links = addresses.trial_address(trial), []
+    for name, sighting in evidence.observer.of(trial).seen.items():
+        behaviour = evidence.observer.behaviours[name]
+        target = page + failures.sighting_target(sighting, behaviour)
+        links.append(Link(behaviour.marked_name, target))
+    return Aside(joined(links)) if links else ""
 
 
 def _review_cell(trial: StoredTrial) -> Inline:
@@ -193,6 +206,12 @@ def _facets(evidence: SiteEvidence, trial: StoredTrial, group: Group | None) -> 
     if not group:
         return
     yield from (f"harness:{evidence.slugs[group.subject]}", f"suite:{group.suite}", group.eval_type)
+    found = evidence.observer.of(trial)
+    if found.cause:
+        yield f"cause:{found.cause.name}"
+    yield from (f"behaviour:{name}" for name in found.seen)
+    if test := evidence.most_failed_tests.get(id(trial)):
+        yield addresses.test_facet(test)
     yield from age_facets(group, evidence.settings.training_cutoffs)
     if group.bundle:
         task = group.bundle.task

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from generator.analysis.asking import asking_rows
 from generator.analysis.wording import listed
 from generator.cards import FACT_COLUMNS, about_facts, fact_rows, source_details
-from generator.pages import addresses, cells, tables
+from generator.pages import addresses, cells, failures, tables
 from generator.pages.evidence import SiteEvidence, shown_parts, stored_text
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, joined
@@ -93,6 +93,7 @@ def _results(evidence: SiteEvidence, trials: Sequence[StoredTrial]) -> Iterator[
         yield tables.groups_table(
             evidence, groups, "Harness", lambda g: cells.subject_link(evidence, g.subject)
         )
+        yield from failures.pass_beside_failure(evidence, groups)
     else:
         yield b.Paragraph("No agent has tried it yet.")
 

@@ -7,14 +7,15 @@ import shlex
 from collections.abc import Iterator
 
 from generator.analysis.capabilities import is_manual, network_of, sandbox_of
+from generator.analysis.causes import Cause
 from generator.analysis.summaries import all_tokens, cost_note, effort_text
 from generator.analysis.wording import listed, sentence_list
-from generator.pages import addresses, cells, trial_work
+from generator.pages import addresses, cells, failures, trial_work
+from generator.pages.evidence import shown_exclusion
 from generator.pages.trial_view import TrialView
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Inline, Link, joined
 from generator.render.excerpts import DiffExcerpt
-from runner.records.outcomes import ENDING_RULES
 from runner.records.paths import is_test, looks_like_test
 from runner.records.stored import (
     DIFF,
@@ -31,6 +32,7 @@ from runner.records.trial import LOCAL, Trial
 from runner.records.verification import as_expected
 
 _OUTCOME_TITLES = {"passed": "Passed.", "failed": "Failed.", "error": "Not judged."}
+_CAUSES_IN_TESTS = ("broke_existing_tests", "partly_fixed", "not_fixed", "unknown")
 _TOKEN_KINDS = {
     "input": "input",
     "cache_read": "cache read",
@@ -44,6 +46,7 @@ def trial_page(view: TrialView) -> b.Page:
     result = view.trial.result
     blocks = [
         *_outcome(view),
+        *_behaviours(view),
         *trial_work.turns(view),
         *trial_work.errors(view),
         *trial_work.checks(view),
@@ -64,6 +67,8 @@ def _outcome(view: TrialView) -> Iterator[b.Block]:
     outcome = view.grading.outcome
     title, tone = _OUTCOME_TITLES[outcome], cells.OUTCOME_TONES[outcome]
     yield b.Notice(title, _outcome_sentence(view), tone, headline=True)
+    if (cause := view.found.cause) and cause.line:
+        yield b.Verbatim(cause.line, "typed")
     if view.trial.result.ending == "refused":
         yield b.Notice("Refused on grounds of safety.", "Its change was graded as usual.", "mixed")
     yield from _kind_notices(view)
@@ -74,29 +79,56 @@ def _outcome(view: TrialView) -> Iterator[b.Block]:
 
 
 def _outcome_sentence(view: TrialView) -> Inline:
-    grading = view.grading
-    rule, ran = ENDING_RULES[grading.ending], grading.checks
-    if not rule.graded:
-        return f"{rule.meaning[0].upper()}{rule.meaning[1:]}."
-    if imported := view.trial.result.imported:
+    grading, cause, imported = view.grading, view.found.cause, view.trial.result.imported
+    if cause and cause.name != "unknown":
+        return [f"{cause.title}.", _failed_tests(view, cause)]
+    if grading.outcome == "error":
+        why = shown_exclusion(view.trial, view.context.withhold).rstrip(".")
+        return f"{why[0].upper()}{why[1:]}."
+    if imported and not any(check.failed_tests for check in grading.checks):
         if imported.score is None and grading.outcome == "failed":
             return "The agent lost the attempt before its source scored it."
         score = "" if imported.score is None else f", with a score of {imported.score:g}"
-        if not any(check.failed_tests for check in ran):
-            return f"That is its source's verdict{score}."
-    failed = [check for check in ran if not check.passed]
-    if not failed:
-        tests = sum(check.tests.passed for check in ran if check.tests)
-        every = "Its check" if len(ran) == 1 else f"All {len(ran)} checks"
-        return f"{every} passed, with {counted(tests, 'test')}." if tests else f"{every} passed."
-    check, *rest = failed
-    also = f" {counted(len(rest), 'other check')} failed too." if rest else ""
-    if count := check.tests_not_passed:
-        first: Inline = [": ", Code(check.failed_tests[0].name[:300])] if check.failed_tests else ""
-        others = f" and {count - 1:,} more" if first and count > 1 else ""
-        return [f"{counted(count, 'test')} did not pass", first, others, ".", also]
-    detail = f": {check.detail[:300].rstrip('.')}" if check.detail else ""
-    return ["The check ", Code(check.name[:200]), f" did not pass{detail}.", also]
+        return f"That is its source's verdict{score}."
+    if cause:
+        return _failed_tests(view, cause)
+    tests = sum(check.tests.passed for check in grading.checks if check.tests)
+    every = "Its check" if len(grading.checks) == 1 else f"All {len(grading.checks)} checks"
+    return f"{every} passed, with {counted(tests, 'test')}." if tests else f"{every} passed."
+
+
+def _failed_tests(view: TrialView, cause: Cause) -> Inline:
+    """Says which tests or checks did not pass, unless that only follows from the cause."""
+    failed = [check for check in view.grading.checks if not check.passed]
+    if cause.name not in _CAUSES_IN_TESTS or not failed:
+        return ""
+    if count := sum(check.tests_not_passed for check in failed):
+        among = ": " if count == 1 else ", among them "
+        return [
+            f" {counted(count, 'test')} did not pass",
+            [among, Code(cause.test)] if cause.test else "",
+            ".",
+        ]
+    if view.trial.result.imported:
+        return ""
+    also = f" {counted(len(failed) - 1, 'other check')} failed too." if failed[1:] else ""
+    return [" The check ", Code(failed[0].name[:200]), " did not pass.", also]
+
+
+def _behaviours(view: TrialView) -> Iterator[b.Block]:
+    """Yields each behaviour that an agent showed, with a link to where."""
+    seen = view.found.seen if view.trial.result.kind in ("agent", "step") else {}
+    rows: list[list[Inline]] = [
+        [
+            [failures.behaviour_label(each), Aside(each.definition)],
+            failures.sighting_cell(seen[each.name], each),
+        ]
+        for each in view.context.behaviours
+        if each.name in seen
+    ]
+    if rows:
+        yield b.Heading("Behaviours", "behaviours")
+        yield b.Table("Behaviours", ["Behaviour", "Seen at"], rows)
 
 
 def _kind_notices(view: TrialView) -> Iterator[b.Notice]:

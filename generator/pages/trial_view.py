@@ -8,17 +8,20 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from generator.analysis.behaviours import Behaviour, Sighting, TestRun
 from generator.analysis.judges import JUDGE_NOTE
+from generator.analysis.observations import Observation
 from generator.analysis.subjects import Subject
 from generator.analysis.votes import VOTER_LABELS
 from generator.pages import addresses, cells
 from generator.pages.evidence import ShownParts, SiteEvidence, shown_grading, shown_parts
+from generator.pages.failures import TEST_RUNS_LINKED
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Inline, Link, Strong
 from generator.render.excerpts import CitedLine
 from runner.records.lab import Withheld
 from runner.records.opinions import Judgement, trial_key
-from runner.records.outcomes import Grading
+from runner.records.outcomes import Flag, Grading
 from runner.records.stored import (
     DIFF,
     TRANSCRIPT,
@@ -37,6 +40,8 @@ _MOST_ATTACHED = 10_000_000
 _MOST_PICTURES = 12
 # Not SVG, which can hold a script.
 _PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+
+_NOTHING_FOUND = Observation(None, {})
 
 _Staleness = Literal["", "task", "grader"]
 
@@ -62,6 +67,8 @@ class TrialPageContext:
     share: int
     """The bytes that the page, its twin and its files may take together."""
     attach: bool
+    behaviours: tuple[Behaviour, ...]
+    """The lab's behaviours, without their rules, which cannot be pickled."""
     opinions: tuple[b.Block, ...] = ()
 
 
@@ -71,6 +78,7 @@ class TrialView:
 
     trial: StoredTrial
     context: TrialPageContext
+    found: Observation = _NOTHING_FOUND
     squeeze: float = 1.0
     """Below 1 for text that takes more bytes than usual."""
 
@@ -136,9 +144,11 @@ class TrialView:
 
     @cached_property
     def pointers(self) -> list[StepPointer | DiffPointer]:
-        """Returns the steps and the lines that reviews and flags point to."""
+        """Returns the steps and the lines that reviews, flags and behaviours point to."""
         cited = [parse_pointer(text) for review in self.trial.reviews for text in review.evidence]
-        flagged = [StepPointer(flag.step) for flag in self.trial.flags if flag.step]
+        signs: list[Flag | Sighting | TestRun] = [*self.trial.flags, *self.found.seen.values()]
+        signs += self.found.test_runs[-TEST_RUNS_LINKED:]
+        flagged = [StepPointer(sign.step) for sign in signs if sign.step]
         return list(dict.fromkeys([*filter(None, cited), *flagged]))
 
     @property
@@ -150,7 +160,9 @@ class TrialView:
         room = self._room + FIXED_BYTES - sum(map(file_size, self.whole_files.values()))
         if size <= room or self.allowance == _LEAST_TEXT:
             return None
-        return TrialView(self.trial, self.context, self.squeeze * 0.85 * max(room, 0) / size)
+        return TrialView(
+            self.trial, self.context, self.found, self.squeeze * 0.85 * max(room, 0) / size
+        )
 
     def published_address(self, name: str) -> str:
         return addresses.beside(self.address, _published_name(name))
@@ -249,6 +261,9 @@ def _context(
         files_url=evidence.settings.files_url,
         share=share,
         attach=attach,
+        behaviours=tuple(
+            replace(each, rule=None) for each in evidence.observer.behaviours.values()
+        ),
     )
 
 

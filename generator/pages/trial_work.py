@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from generator.analysis.asking import Asking
 from generator.analysis.capabilities import file_overlap
+from generator.analysis.causes import assertion_in
 from generator.analysis.wording import listed, percent
 from generator.pages import addresses, cells
 from generator.pages.evidence import stored_text
@@ -59,7 +60,7 @@ def turns(view: TrialView) -> Iterator[b.Block]:
 def errors(view: TrialView) -> Iterator[b.Block]:
     """Yields the trial's errors, unless they could quote something that is withheld."""
     texts = view.trial.result.errors
-    if texts and view.shown.transcript and view.shown.output:
+    if texts and view.shown.errors:
         yield b.Heading("Errors", "errors")
         yield b.Verbatim(shorten("\n\n".join(texts), min(view.allowance // 6, 8_000)))
 
@@ -308,7 +309,8 @@ def _check_details(view: TrialView, check: CheckResult, room: int) -> Iterator[b
             [
                 Code(test.name[:300]),
                 "" if test.status == "failed" else [" ", Badge(test.status, "mixed")],
-                Aside(shorten(test.message, 240)) if test.message else "",
+                [" ", Badge("passed before", "mixed")] if test.passed_before else "",
+                Aside(assertion_in(test.message)) if test.message else "",
             ]
             for test in tests
         ]

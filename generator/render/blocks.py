@@ -63,7 +63,7 @@ class Figure:
 
 @dataclass(frozen=True, slots=True)
 class PassBar:
-    """Passes among trials, drawn as a bar."""
+    """Passes among trials, or any other part of them, drawn as a bar."""
 
     passed: int
     trials: int
@@ -128,7 +128,7 @@ class Table:
     rows: Sequence[Sequence[Inline]]
     figures: Collection[str] = ()
     """The columns to align right."""
-    style: Literal["", "sortable", "grid"] = ""
+    style: Literal["", "sortable", "grid", "bars", "sides"] = ""
     facets: Sequence[Sequence[str]] = ()
     """For each row, the values of `?only=` in the page's address that keep it."""
 

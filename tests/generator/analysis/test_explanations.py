@@ -70,7 +70,7 @@ def test_each_count_lists_its_trials_and_each_trial_its_step(lab, careless):
         "path": None,
     }
     assert "sed -i x a; pytest" in lab.evallab("show", shown["id"], "--step", 1).stdout
-    assert "passed none of the task's tests (not_fixed)" in lab.evallab("show", shown["id"]).stdout
+    assert "fixed no failing test (not_fixed)" in lab.evallab("show", shown["id"]).stdout
     assert "no step 3" in lab.evallab("show", shown["id"], "--step", 3, status=2).stderr
     assert (
         'Did you mean "timed_out"' in lab.evallab("trials", "--cause", "timeout", status=2).stderr
@@ -124,7 +124,7 @@ def test_claims_on_causes_and_behaviours(careless):
     claim = judged(careless, **every, cause="not_fixed", says="{seen} of {failed}.")
     assert claim.says == "10 of 12."
     assert claim.sentence.endswith(
-        "In 10 of its 12 failures, it passed none of the task's tests (not_fixed), more than had "
+        "In 10 of its 12 failures, it fixed no failing test (not_fixed), more than had "
         "any other cause."
     )
     assert judged(careless, **every, behaviour="never_ran_tests").sentence.endswith(
