@@ -112,7 +112,8 @@ def pass_beside_failure(evidence: SiteEvidence, groups: Sequence[Group]) -> Iter
 
 def cause_cell(cause: Cause, longest: int = 300) -> Inline:
     """Returns a cause in words, above the line that shows it."""
-    line = cause.line or cause.test
+    test = cause.test.rpartition("::")[2][-longest // 2 :]
+    line = ": ".join(filter(None, [test, cause.line]))
     cut = line if len(line) <= longest else f"{line[:longest]}…"
     return [cause.title, Aside(Code(cut)) if line else ""]
 

@@ -164,7 +164,7 @@ def _outcome_cell(evidence: SiteEvidence, trial: StoredTrial, standing: str) -> 
     caveats = [Badge(state) for state, holds in states.items() if holds]
     badges = joined([cells.outcome_badge(trial.outcome), *caveats], " ")
     if cause := evidence.observer.of(trial).cause:
-        return [badges, "" if cause == Cause("unknown") else [" ", failures.cause_cell(cause, 110)]]
+        return [badges, "" if cause == Cause("unknown") else [" ", failures.cause_cell(cause, 140)]]
     why = shown_exclusion(trial, evidence.settings.withhold)
     return [badges, Aside(why[:160]) if why else ""]
 

@@ -36,10 +36,6 @@ def test_failing_checks_and_labels(made):
     made.review(first, "over_edit", secondary=["test_gap"])
     (found,) = capabilities(made.groups())
     assert [(t.name, len(t.trials)) for t in found.failing_checks] == [("test_a", 2)]
-    assert [(t.name, len(t.trials)) for t in found.failures] == [
-        ("tests did not pass", 2),
-        ("the agent's time ran out", 1),
-    ]
     assert [t.id for t in found.failing_checks[0].trials] == [first.id, second.id]
     assert [t.name for t in found.labels + found.secondary_labels] == ["over_edit", "test_gap"]
 

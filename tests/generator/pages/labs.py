@@ -176,6 +176,8 @@ def fill(lab):
     special["imported"] = made.trials("far", "PFP", harness="elm", **origin)[0]
 
     lab.settings(comparisons=[["alder", "birch"]])
+    with (lab.root / "evallab.yaml").open("a") as settings:
+        settings.write("behaviours: {read-the-source: {in: command, match: cat}}\n")
     with (lab.root / "mkdocs.yml").open("a") as settings:
         # For a repository on this host the theme, left alone, would call its API.
         settings.write("repo_url: https://gitlab.example.invalid/owner/lab\n")

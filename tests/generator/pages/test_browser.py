@@ -97,11 +97,40 @@ def test_a_figure_leads_to_its_own_trials_which_sort_and_filter(full, browse):
         page.get_by_role("button", name="Show all").click()
         page.get_by_role("button", name="Time").click()
         # As text, "2.0 min" would come before "100 s".
-        assert (column(page, 6)[0], column(page, 6)[-1]) == ("100 s", "2.1 min")
+        assert (column(page, 7)[0], column(page, 7)[-1]) == ("100 s", "2.1 min")
         page.get_by_role("button", name="Time").click()
-        assert column(page, 6)[0] == "2.1 min"
+        assert column(page, 7)[0] == "2.1 min"
         page.get_by_placeholder("Filter").fill("failed test_adds")
         assert sorted(column(page, 2)) == ["panel", "parse"]
+
+
+def test_a_cause_and_a_behaviour_lead_to_their_trials_and_those_to_the_step(full, browse):
+    with browse(full.site) as page:
+        page.goto(".")
+        page.get_by_role("listitem").filter(has_text="birch/m1 failed 13").get_by_text(
+            "How it fails"
+        ).click()
+        causes = page.get_by_role("group", name="Causes")
+        causes.get_by_role("link", name="1/13").click()
+        expect(page.locator("output")).to_contain_text("1 of 15 rows")
+        page.locator("tr:visible a").first.click()
+        expect(page.locator(".headline")).to_have_text("Failed. Time ran out.")
+
+        page.goto("harnesses/birch-m1/")
+        page.get_by_role("group", name="The tests that fail most").get_by_role(
+            "link", name="3/5"
+        ).click()
+        expect(page.locator("output")).to_contain_text("3 of ")
+        page.get_by_role("group", name="Trials").locator("tr:visible a").first.click()
+        expect(page.locator(".headline + pre")).to_have_text("6 != 5")
+
+        page.goto("harnesses/birch-m1/")
+        page.get_by_role("row", name="matches cat").get_by_role("link", name="2/2").click()
+        expect(page.locator("output")).to_contain_text("2 of 15 rows")
+        page.get_by_role("link", name="read-the-source").first.click()
+        expect(page.locator(":target")).to_contain_text("cat calc.py")
+        page.get_by_role("link", name="Next").click()
+        expect(page.locator(":target")).to_contain_text("cat calc.py")
 
 
 def test_search_finds_tasks_reports_and_the_manual(full, browse):
@@ -141,7 +170,8 @@ def test_it_reads_without_javascript(full, browse, scheme, paper):
         expect(page.locator("body")).to_have_css("background-color", f"rgb({paper})")
         page.get_by_role("navigation", name="Sections").get_by_text("Tasks").click()
         page.get_by_role("link", name="parse", exact=True).click()
-        page.get_by_role("link", name=full.special["failed"].id[-6:]).click()
+        beside = page.get_by_role("group", name="A pass beside a failure")
+        beside.get_by_role("link", name=full.special["failed"].id[-6:]).click()
         page.locator("#step-5 summary").click()
         expect(page.get_by_text("1 failed in 0.02s")).to_be_visible()
 

@@ -67,13 +67,21 @@ def test_what_is_withheld_is_in_no_page_twin_index_or_download(lab, withhold, go
         "add",
         "F",
         "alder",
-        files=files | transcript([Event(type="command", text="AGENT-STEP")]),
+        files=files
+        | transcript(
+            [
+                Event(type="command", text="pytest AGENT-STEP > AGENT-STEP.py", exit_code=124),
+                Event(type="edit", text="AGENT-STEP"),
+            ]
+        ),
         check_fields={
             "failed_tests": [{"name": "TEST-NAME", "status": "failed", "message": "TEST-MESSAGE"}]
         },
         final_message="LAST-WORDS",
         flags=[{"kind": "upstream", "detail": "FLAGGED-COMMAND", "step": 1}],
     )
+    agent_trials(lab, "add", "P", "alder")  # So that it is also shown beside a pass.
+    agent_trials(lab, "add", "TE", "alder", errors=["LAST-WORDS"])
     lab.made.review(trial, "bad_local_fix", evidence=["step:1", "diff:calc.py:2"])
     lab.settings(withhold=withhold)
     lab.build()
@@ -82,7 +90,9 @@ def test_what_is_withheld_is_in_no_page_twin_index_or_download(lab, withhold, go
         "REHEARSED AGENT-PATCH AGENT-STEP LAST-WORDS FLAGGED-COMMAND"
     )
     assert {word for word in every.split() if not holding(lab.site, word)} == set(gone.split())
-    assert "Failed. 1 test did not pass" in said(lab, url_of(trial))
+    assert "Failed. It broke tests that passed before. 1 test did not pass" in said(
+        lab, url_of(trial)
+    )
     assert ("This lab does not publish" in said(lab, "tasks/add")) == bool(withhold)
     assert dead_links(lab.site) == []
 

@@ -176,9 +176,10 @@ def test_the_counts_of_an_agents_tasks_and_failures_add_up(lab):
             assert unclear == [str(verdicts[-1])] * bool(verdicts[-1])
             cards = re.findall(r": (\d+) tasks? \d+/", page.text)
             assert sum(map(int, cards)) == tried
-            rows = [cells for above, cells in page.rows if above.startswith("What fails most")]
-            kinds = {c[0]: int(c[1].split()[0]) for c in rows if f" of {failed} " in c[1]}
-            assert (sum(kinds.values()), kinds.get("the agent's time ran out", 0)) == (failed, late)
+            rows = [cells for above, cells in page.rows if above.startswith("How it fails")]
+            kinds = {c[0]: int(c[1].partition("/")[0]) for c in rows if f"/{failed}" in c[1]}
+            timed_out = sum(count for cause, count in kinds.items() if "timed" in cause)
+            assert (sum(kinds.values()), timed_out) == (failed, late)
 
 
 def test_a_curve_goes_as_far_as_most_tasks_do_and_says_what_it_lacks(lab):

@@ -71,7 +71,9 @@
     const shown = link.closest("tbody")?.querySelectorAll("tr:not([hidden]) a[href]") ?? [];
     const trials = new Map();
     for (const other of [...shown].filter(isTrial)) {
-      if (other === link || !trials.has(pageOf(other))) trials.set(pageOf(other), other.href);
+      // Links that read alike, as a behaviour's do, lead to the same kind of place in each trial.
+      const isAlike = other.textContent === link.textContent;
+      if (isAlike || !trials.has(pageOf(other))) trials.set(pageOf(other), other.href);
     }
     storedList(trials.size ? { address: location.href, trials: [...trials.values()] } : null);
   }
