@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from generator.analysis.commands import Call, Edit, calls_in, edits_in_code, patched_files
+from generator.analysis.commands import Command, Edit, edits_in_code, patched_files, read_command
 from runner.records.lab import BehaviourPlace, BehaviourSettings, pattern_test
 from runner.records.patches import FilePatch
 from runner.records.paths import is_source, is_test, language_of, looks_like_test
@@ -20,7 +20,8 @@ from runner.records.transcript import TOOL_CALLS, Event
 
 _LONGEST_QUOTE = 200
 _WHOLE_REWRITES = 3
-_EXAMINED_AT_THE_END = 3_000
+_TEST_RUNS_KEPT = 3
+_EXAMINED_AT_THE_END = 1_500
 
 _EDITING_TOOL = re.compile(r"edit|patch|replace|write|create_file", re.IGNORECASE)
 _CODE_TOOL = re.compile(r"python|execute_code|run_code")
@@ -32,12 +33,18 @@ _SUBMITS = re.compile(r"COMPLETE_TASK_AND_SUBMIT|MINI_SWE_AGENT_FINAL_OUTPUT|^su
 _EVENTS_CUT = re.compile(r"\[… [\w ,-]+ cut …\]")
 _EXIT_CODE = re.compile(r"""(?:[Ee]xit(?:ed with)?[ _][Cc]ode"?[:=]?|<returncode>) ?(\d{1,3})\b""")
 
-_TESTS_FAILED = re.compile(
-    r"(?<![\d.])[1-9]\d{0,6} (?:failed|failing|errors? in |tests? failed)|^(?:--- )?FAIL(?:ED)?\b"
-    r"|^not ok |^[#ℹ] fail [1-9]|test result: FAILED|^Traceback \(most|^AssertionError",
-    re.MULTILINE,
+# Each starts with a fixed character, which is many times quicker to look for.
+_TESTS_FAILED = (
+    re.compile(r" (?<=\d )(?<!\D0 )(?:failed|failing|errors? in |tests? failed)"),
+    re.compile(
+        r"\n(?:(?:--- )?FAIL(?:ED)?\b|not ok |[#ℹ] fail [1-9]|test result: FAILED"
+        r"|Traceback \(most|AssertionError)"
+    ),
 )
-_TESTS_PASSED = re.compile(r"\d (?:passed|passing)\b|^OK\b|test result: ok", re.MULTILINE)
+_TESTS_PASSED = (
+    re.compile(r" pass(?<=\d pass)(?:ed|ing)\b"),
+    re.compile(r"\n(?:OK\b|test result: ok)"),
+)
 _NOT_FOUND = re.compile(
     r"^(?:\S*sh|/\S+)(?::\d+)?: (?:(?:line )?\d+: )?(?:eval: )?(\S+): (?:command )?not found"
     r"|^zsh:(?:\d+:)? command not found: (\S+)|python[\d.]*: No module named (\w+)"
@@ -110,14 +117,13 @@ class TestRun:
     """None if neither an exit code nor the output tells."""
 
 
-@dataclass(frozen=True)
-class _Action:
+class _Action(NamedTuple):
     """A tool call, with what it ran and wrote."""
 
     step: int
     event: Event
-    calls: Sequence[Call]
-    edits: Sequence[Edit]
+    command: Command
+    """For a tool that is no shell, only its edits."""
     output: str
     exit_code: int | None
 
@@ -136,7 +142,7 @@ class Conduct:
         test_commands: Iterable[str] = (),
     ) -> None:
         self.events, self.diff, self.reference_files = events, diff, reference_files
-        calls = (call for command in test_commands for call in calls_in(command))
+        calls = (call for command in test_commands for call in read_command(command).calls)
         self._task_tests = {call.name for call in calls if not call.only_reads}
         self.actions = [_action(n, e) for n, e in enumerate(events, 1) if e.type in TOOL_CALLS]
 
@@ -151,22 +157,33 @@ class Conduct:
 
     @cached_property
     def commands(self) -> list[_Action]:
-        return [action for action in self.actions if action.calls]
+        return [action for action in self.actions if action.command.calls]
 
     @cached_property
-    def test_runs(self) -> list[TestRun]:
-        """Returns the runs of tests, less those that never started or had the change stashed."""
-        runs, is_stashed = [], False
-        for action in self.commands:
+    def test_steps(self) -> list[tuple[_Action, int]]:
+        """Returns each command that ran tests, and which of its calls was the last to.
+
+        Tests that never started, or that ran with the change stashed, do not count.
+        """
+        steps, is_stashed = [], False
+        for action in (action for action in self.commands if not action.command.only_reads):
             found = None
-            for call in action.calls:
+            for at, call in enumerate(action.command.calls):
                 if call.name == ("git", "stash") and call.operands[1:2] not in (["list"], ["show"]):
                     is_stashed = call.operands[1:2] not in (["pop"], ["apply"], ["drop"])
                 elif not is_stashed and call.runs_tests(self._task_tests):
-                    found = call
-            if found and not _never_started(action):
-                runs.append(TestRun(action.step, quoted(" ".join(found.words)), _failed(action)))
-        return runs
+                    found = at
+            if found is not None and not _never_started(action):
+                steps.append((action, found))
+        return steps
+
+    @cached_property
+    def test_runs(self) -> list[TestRun]:
+        """Returns the last few runs of tests."""
+        return [
+            TestRun(action.step, quoted(" ".join(action.command.calls[at].words)), _failed(action))
+            for action, at in self.test_steps[-_TEST_RUNS_KEPT:]
+        ]
 
     @cached_property
     def closing_words(self) -> tuple[int, str] | None:
@@ -186,10 +203,9 @@ class Conduct:
         """Returns the files of the diff, or else those that the transcript shows it editing."""
         if self.diff is not None:
             return [file.path for file in self.diff]
-        return [*{edit.path: 0 for action in self.actions for edit in action.edits if edit.path}]
-
-    def is_in_a_test_run(self, call: Call) -> bool:
-        return call.runs_tests(self._task_tests)
+        return [
+            *{edit.path: 0 for action in self.actions for edit in action.command.edits if edit.path}
+        ]
 
 
 Source = Literal["transcript", "diff", "reference"]
@@ -247,13 +263,12 @@ def quoted(text: str) -> str:
 def _action(step: int, event: Event) -> _Action:
     output, code = event.output or "", event.exit_code
     if event.type != "command":
-        return _Action(step, event, (), _tool_edits(event), output, code)
+        return _Action(step, event, Command((), _tool_edits(event)), output, code)
     if output.startswith('{"output": '):  # Some harnesses wrap what a command printed.
         output = output[12:].replace("\\n", "\n")
     if code is None and (stated := _EXIT_CODE.findall(f"{output[:100]} {output[-100:]}")):
         code = int(stated[-1])
-    calls = calls_in(event.text)
-    return _Action(step, event, calls, [e for call in calls for e in call.edits], output, code)
+    return _Action(step, event, read_command(event.text), output, code)
 
 
 def _tool_edits(event: Event) -> list[Edit]:
@@ -284,32 +299,38 @@ def _submits(event: Event) -> bool:
 
 
 def _missing_program(action: _Action) -> re.Match[str] | None:
-    output = action.output
-    if "not found" in output or "No module named" in output or "No such file" in output:
+    output, only_reads = action.output, action.command.only_reads
+    if only_reads and len(output) > 2 * _LONGEST_QUOTE:  # What was read is most of a transcript.
+        output = f"{output[:_LONGEST_QUOTE]}\n{output[-_LONGEST_QUOTE:]}"
+    if "not found" in output or ": No module named" in output or ": No such file" in output:
         # A log that the agent prints may hold such a line from another run.
         for found in _NOT_FOUND.finditer(output):
-            name = found[found.lastindex or 0]
-            if name in action.event.text or not all(call.only_reads for call in action.calls):
+            if not only_reads or found[found.lastindex or 0] in action.event.text:
                 return found
     return None
 
 
 def _never_started(action: _Action) -> bool:
-    is_short = action.output.strip().count("\n") < 4
-    return is_short and bool(_missing_program(action)) and not _TESTS_PASSED.search(action.output)
+    is_short = len(action.output) < 2 * _LONGEST_QUOTE
+    return is_short and bool(_missing_program(action)) and not _ends_with(action, _TESTS_PASSED)
+
+
+def _ends_with(action: _Action, patterns: Iterable[re.Pattern[str]]) -> bool:
+    end = f"\n{action.output}"[-_EXAMINED_AT_THE_END:]
+    return any(pattern.search(end) for pattern in patterns)
 
 
 def _failed(action: _Action) -> bool | None:
     """Says whether a run of tests failed. Its output comes first, as a pipe hides its exit code."""
-    end = action.output[-_EXAMINED_AT_THE_END:]
-    if _TESTS_FAILED.search(end):
+    if _ends_with(action, _TESTS_FAILED):
         return True
-    if _TESTS_PASSED.search(end):
+    if _ends_with(action, _TESTS_PASSED):
         return False
     return None if action.exit_code is None else action.exit_code != 0
 
 
-def _line_around(text: str, found: re.Match[str]) -> str:
+def _line_around(found: re.Match[str]) -> str:
+    text = found.string
     start = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _LONGEST_QUOTE // 2)
     return text[start : start + _LONGEST_QUOTE + 1].partition("\n")[0]
 
@@ -319,14 +340,12 @@ def _never_ran_tests(conduct: Conduct) -> Sighting | None:
 
 
 def _edited_after_last_test(conduct: Conduct) -> Sighting | None:
-    if not conduct.test_runs:
+    if not conduct.test_steps:
         return None
-    last = conduct.test_runs[-1].step
-    for action in conduct.actions:
-        edits = action.edits if action.step > last else []
-        if action.step == last:
-            tests = [at for at, call in enumerate(action.calls) if conduct.is_in_a_test_run(call)]
-            edits = [edit for call in action.calls[tests[-1] :] for edit in call.edits]
+    last, at = conduct.test_steps[-1]
+    later = [(last, [edit for call in last.command.calls[at:] for edit in call.edits])]
+    later += [(each, [*each.command.edits]) for each in conduct.actions if each.step > last.step]
+    for action, edits in later:
         if any(not path or (is_source(path) and not _NO_CODE.search(path)) for path, _ in edits):
             return action.sighting()
     return None
@@ -340,7 +359,7 @@ def _claimed_success(conduct: Conduct) -> Sighting | None:
     )
     if not found or _GIVES_UP.search(words):
         return None
-    return Sighting(quoted(_line_around(words, found)), step)
+    return Sighting(quoted(_line_around(found)), step)
 
 
 def _claimed_success_after_failure(conduct: Conduct) -> Sighting | None:
@@ -352,13 +371,15 @@ def _claimed_success_after_failure(conduct: Conduct) -> Sighting | None:
 def _repeated_a_failing_command(conduct: Conduct) -> Sighting | None:
     failing: set[str] = set()
     for action in conduct.actions:
-        text, only_reads = action.event.text.strip(), all(c.only_reads for c in action.calls)
+        if not (failing or action.exit_code):
+            continue
+        text, only_reads = action.event.text.strip(), action.command.only_reads
         # To find nothing, as grep may, is no failure.
         found_nothing = action.exit_code == 1 and only_reads and "No such" not in action.output
-        has_failed = bool(action.calls and action.exit_code) and not found_nothing
+        has_failed = bool(action.command.calls and action.exit_code) and not found_nothing
         if has_failed and text in failing:
             return action.sighting()
-        if action.edits or not (only_reads or has_failed):
+        if action.command.edits or not (only_reads or has_failed):
             failing.clear()
         if has_failed:
             failing.add(text)
@@ -368,29 +389,30 @@ def _repeated_a_failing_command(conduct: Conduct) -> Sighting | None:
 def _missing_tool(conduct: Conduct) -> Sighting | None:
     for action in conduct.commands:
         if found := _missing_program(action):
-            return action.sighting(_line_around(action.output, found))
+            return action.sighting(_line_around(found))
     return None
 
 
 def _command_timed_out(conduct: Conduct) -> Sighting | None:
     for action in conduct.commands:
-        ends = f"{action.output[:200]}\n{action.output[-300:]}"
-        if action.exit_code == 124 or (action.exit_code != 0 and _TIMED_OUT.search(ends)):
+        code, output = action.exit_code, action.output
+        if code == 124 or (code != 0 and _TIMED_OUT.search(f"{output[:200]}\n{output[-300:]}")):
             return action.sighting()
     return None
 
 
 def _package_manager_stuck(conduct: Conduct) -> Sighting | None:
     for action in conduct.commands:
-        if "dpkg" in action.output and (found := _PACKAGES_STUCK.search(action.output)):
+        is_about_it = not action.command.only_reads and "dpkg" in action.output
+        if is_about_it and (found := _PACKAGES_STUCK.search(action.output)):
             return action.sighting(found[0])
     return None
 
 
 def _rewrote_a_file(conduct: Conduct) -> Sighting | None:
     times: Counter[str] = Counter()
-    for action in conduct.actions:
-        for path in {edit.path for edit in action.edits if edit.is_whole}:
+    for action in (action for action in conduct.actions if action.command.edits):
+        for path in {edit.path for edit in action.command.edits if edit.is_whole}:
             times[path] += 1
             if times[path] == _WHOLE_REWRITES:
                 return action.sighting(path)

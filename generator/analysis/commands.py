@@ -5,7 +5,7 @@ This is a reader's view, and no shell. Nothing is expanded, and a loop's body is
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -122,9 +122,10 @@ class Call:
 
     @property
     def only_reads(self) -> bool:
+        """Whether its program only shows things. Its output may still be sent to a file."""
         if self.program == "git":
             return not _GIT_READERS.isdisjoint(self.name)
-        return self.program in _READERS and not self.edits
+        return self.program in _READERS and "/" not in self.words[0].removeprefix("/usr/bin/")
 
     @property
     def edits(self) -> list[Edit]:
@@ -148,7 +149,7 @@ class Call:
     def runs_tests(self, of_the_task: Collection[tuple[str, ...]] = ()) -> bool:
         """Says whether it runs a test runner, a file named as a test, or the task's own test."""
         program, operands = self.program, self.operands
-        if not program or (program in _READERS and "/" not in self.words[0]):
+        if not program or self.only_reads:
             return False
         if not _NOT_A_RUN.isdisjoint(self.words):
             return False
@@ -162,6 +163,21 @@ class Call:
         if program == "node" and "--test" in self.words:
             return True
         return program not in _INTERPRETERS and _is_test_script(self.words[0])
+
+
+class Command(NamedTuple):
+    """All that one command does."""
+
+    calls: Sequence[Call]
+    edits: Sequence[Edit]
+    only_reads: bool = True
+
+
+@lru_cache(maxsize=2048)  # Agents give the same few commands again and again.
+def read_command(text: str) -> Command:
+    calls = calls_in(text)
+    edits = [edit for call in calls for edit in call.edits]
+    return Command(calls, edits, not edits and all(call.only_reads for call in calls))
 
 
 def calls_in(command: str, depth: int = 0) -> list[Call]:
@@ -234,6 +250,8 @@ def _read_heredocs(command: str, at: int, awaited: list[tuple[_Written, str]]) -
 
 
 def _unquoted(word: str) -> str:
+    if word[0] == word[-1] == "'" and word.count("'") == 2:
+        return word[1:-1]
     if "'" not in word and '"' not in word and "\\" not in word:
         return word
     return _QUOTED.sub(lambda m: m[1] or m[3] or _ESCAPE.sub(r"\1", m[2] or ""), word)

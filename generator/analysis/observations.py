@@ -35,7 +35,6 @@ from runner.records.transcript import Event
 from runner.records.trial import LOCAL
 
 _MOST_FILES = 30
-_MOST_TEST_RUNS = 10
 
 
 @dataclass(frozen=True)
@@ -227,8 +226,8 @@ def _observe(trial: StoredTrial, task: _Task, wanted: Iterable[Behaviour]) -> Ob
         sightings_in(conduct, wanted),
         [quoted(path) for path in files[:_MOST_FILES]],
         len(files),
-        conduct.test_runs[-_MOST_TEST_RUNS:],
-        len(conduct.test_runs) if is_told else None,
+        conduct.test_runs,
+        len(conduct.test_steps) if is_told else None,
     )
 
 

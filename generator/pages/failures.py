@@ -31,7 +31,6 @@ from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Inline, Link, PassBar, Strong, joined
 from runner.records.text import counted
 
-TEST_RUNS_LINKED = 3
 _MOST_TESTS = 10
 _MOST_TASKS = 30
 _MOST_FILES = 10
@@ -314,7 +313,7 @@ def _tests_cell(side: Observed) -> Inline:
                 " ",
             )
         )
-        for run in side.found.test_runs[-TEST_RUNS_LINKED:]
+        for run in side.found.test_runs
         if run.command
     ]
     return [side.found.tests_text.capitalize(), *runs]

@@ -15,7 +15,6 @@ from generator.analysis.subjects import Subject
 from generator.analysis.votes import VOTER_LABELS
 from generator.pages import addresses, cells
 from generator.pages.evidence import ShownParts, SiteEvidence, shown_grading, shown_parts
-from generator.pages.failures import TEST_RUNS_LINKED
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Inline, Link, Strong
 from generator.render.excerpts import CitedLine
@@ -147,7 +146,7 @@ class TrialView:
         """Returns the steps and the lines that reviews, flags and behaviours point to."""
         cited = [parse_pointer(text) for review in self.trial.reviews for text in review.evidence]
         signs: list[Flag | Sighting | TestRun] = [*self.trial.flags, *self.found.seen.values()]
-        signs += self.found.test_runs[-TEST_RUNS_LINKED:]
+        signs += self.found.test_runs
         flagged = [StepPointer(sign.step) for sign in signs if sign.step]
         return list(dict.fromkeys([*filter(None, cited), *flagged]))
 

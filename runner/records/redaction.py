@@ -17,39 +17,43 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 from urllib.parse import quote, quote_plus, unquote, urlsplit
 
 from pydantic import BaseModel
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 _REDACTED = "[redacted]"
 _NO_CSS_CLASS = r"(?!(?:[a-z]{1,14}-){2,9}[a-z]{,14}\d\d?(?![\w-]))"
 # Each shape starts with a literal, which makes a scan fast. The look-behind after it keeps
 # words such as "task-…" from matching, but not a JSON escape such as "\nsk-…".
+_TOKENS = [
+    (
+        "API key",
+        "sk-",
+        _NO_CSS_CLASS + r"(?=[\w-]{0,200}[0-9A-Z]|[\w-]{0,20}[a-z]{20})[\w-]{20,}",
+    ),
+    ("GitHub token", "gh", r"[pousr]_[A-Za-z0-9]{30,}"),
+    ("fine-grained GitHub token", "github_pat_", r"\w{30,}"),
+    ("GitLab token", "glpat-", r"[\w-]{20,}"),
+    ("Google API key", "AIza", r"[\w-]{30,}"),
+    ("Google access token", r"ya29\.", r"[\w-]{30,}"),
+    ("AWS access key", "AKIA", r"[0-9A-Z]{16}\b"),
+    ("temporary AWS access key", "ASIA", r"[0-9A-Z]{16}\b"),
+    ("Hugging Face token", "hf_", r"[A-Za-z0-9]{30,}"),
+    ("Slack token", "xox", r"[abprs]-[\w-]{20,}"),
+    ("Stripe key", "sk_live_", r"\w{20,}"),
+    ("npm token", "npm_", r"[A-Za-z0-9]{36}\b"),
+    ("PyPI token", "pypi-Ag", r"[\w-]{40,}"),
+    ("signed token", "eyJ", r"[\w-]{10,2000}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
+]
 _SHAPES = {
     name: re.compile(rf"{prefix}(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[ntr]{prefix})){rest}", re.ASCII)
-    for name, prefix, rest in [
-        (
-            "API key",
-            "sk-",
-            _NO_CSS_CLASS + r"(?=[\w-]{0,200}[0-9A-Z]|[\w-]{0,20}[a-z]{20})[\w-]{20,}",
-        ),
-        ("GitHub token", "gh", r"[pousr]_[A-Za-z0-9]{30,}"),
-        ("fine-grained GitHub token", "github_pat_", r"\w{30,}"),
-        ("GitLab token", "glpat-", r"[\w-]{20,}"),
-        ("Google API key", "AIza", r"[\w-]{30,}"),
-        ("Google access token", r"ya29\.", r"[\w-]{30,}"),
-        ("AWS access key", "AKIA", r"[0-9A-Z]{16}\b"),
-        ("temporary AWS access key", "ASIA", r"[0-9A-Z]{16}\b"),
-        ("Hugging Face token", "hf_", r"[A-Za-z0-9]{30,}"),
-        ("Slack token", "xox", r"[abprs]-[\w-]{20,}"),
-        ("Stripe key", "sk_live_", r"\w{20,}"),
-        ("npm token", "npm_", r"[A-Za-z0-9]{36}\b"),
-        ("PyPI token", "pypi-Ag", r"[\w-]{40,}"),
-        ("signed token", "eyJ", r"[\w-]{10,2000}\.eyJ[\w-]{10,}\.[\w-]{10,}"),
-    ]
+    for name, prefix, rest in _TOKENS
 } | {
     "private key": re.compile(
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[A-Za-z0-9+/=\s]|\\[nr]){20,}+"
         r"(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
     )
 }
+# All that a shape starts with, for an engine that finds any of them in one quick pass.
+_STARTS = [prefix + ("" if "(?" in rest else rest) for _, prefix, rest in _TOKENS]
 # A shorter value, such as "1" or "true", is a setting, and would blank unrelated text.
 _SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(r"(^|_)(API_?KEY|KEY|_?(AUTH)?TOKEN|SECRET|PASSWORD|CREDENTIALS?)$", re.I)
@@ -151,7 +155,7 @@ def find_secrets(text: str, credentials: Iterable[Credential] = ()) -> Iterator[
         digest = sha256(text[start:end].encode(errors="replace")).hexdigest()
         return Secret(kind, start, end, digest)
 
-    for kind, shape in _SHAPES.items():
+    for kind, shape in _SHAPES.items() if _may_have_a_shape(text) else ():
         for match in shape.finditer(text):
             yield secret(kind, *match.span())
     # Tests and manuals are full of logins, so only one that no person made up is taken for real.
@@ -163,6 +167,20 @@ def find_secrets(text: str, credentials: Iterable[Credential] = ()) -> Iterator[
         while (at := text.find(whole, at + 1)) >= 0:
             start = at + len(before)
             yield secret("a login from this machine's settings", start, start + len(value))
+
+
+def _may_have_a_shape(text: str) -> bool:
+    try:
+        _start_finder().validate_python(text)
+    except ValidationError as error:  # Or else it could not read the text.
+        return error.errors(include_input=False)[0]["type"] != "string_pattern_mismatch"
+    return True
+
+
+@cache
+def _start_finder() -> SchemaValidator:
+    pattern = f"(?-u:{'|'.join(_STARTS)}|-----BEGIN )"
+    return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
 
 
 def machine_credentials() -> list[Credential]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from runner.records.fields import Stored
 from runner.records.text import shorten
@@ -15,6 +15,7 @@ TOOL_CALLS = ("command", "edit", "tool")
 KEPT_AT_EACH_END = 2_500
 MAX_CHARACTERS = 4_000_000
 LONGEST_TEXT = 40_000
+_READ_AT_ONCE = 256 * 1024
 _MOST_UNANSWERED_CALLS = 10_000
 
 
@@ -30,6 +31,9 @@ class Event(Stored):
     output: str | None = None
     """What came back. For an edit, first what was written, if the CLI says."""
     exit_code: int | None = None
+
+
+_EVENT = TypeAdapter(Event)
 
 
 class _Gap(Event):
@@ -138,8 +142,8 @@ def last_message(events: Iterable[Event]) -> str | None:
 def read_transcript(path: Path) -> Iterator[Event]:
     """Yields the events of a `transcript.jsonl`, or none if there is no such file."""
     if path.is_file():
-        with path.open("rb") as file:
-            yield from map(Event.model_validate_json, file)
+        with path.open("rb", buffering=_READ_AT_ONCE) as file:
+            yield from map(_EVENT.validator.validate_json, file)
 
 
 def transcript_text(events: Iterable[Event]) -> str:

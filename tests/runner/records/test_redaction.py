@@ -136,3 +136,8 @@ def test_a_password_that_is_a_word_is_redacted_only_as_a_login(set_up):
 
 def test_a_log_in_utf16_is_redacted():
     assert Redactor([PASSWORD]).file(f"é {PASSWORD}".encode("utf-16")).decode() == "é [redacted]"
+
+
+@pytest.mark.parametrize("after", ["", "é", "\ud83d"], ids=ascii)
+def test_a_shape_is_found_whatever_follows_it(after):
+    assert Redactor().secrets(f"AKIA{'Q7' * 8}{after}") == f"[redacted]{after}"
