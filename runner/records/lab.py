@@ -54,6 +54,8 @@ class HarnessSettings(Authored):
     """Further arguments for the agent CLI."""
     command: Text | None = None
     """For `use: command`: what sh runs in the workspace, with `{prompt_file}` replaced."""
+    version_command: Text | None = None
+    """For `use: command`: what prints the agent's version, so that versions can be told apart."""
     executable: Text | None = None
     """The agent CLI, if it is not on PATH: absolute, or from the lab's root."""
     pass_env: Annotated[list[Variable], OneOrMany] = []
@@ -75,6 +77,8 @@ class HarnessSettings(Authored):
     def _command_goes_with_its_adapter(self) -> Self:
         if (self.use == "command") != (self.command is not None):
             raise ValueError('"command" and "use: command" go together')
+        if self.version_command and not self.command:
+            raise ValueError('"version_command" is only for "use: command"')
         return self
 
 
