@@ -25,6 +25,8 @@ from runner.harnesses.protocol import (
     SelfSandboxing,
     Step,
     Traits,
+    VariantSupport,
+    Varying,
 )
 from runner.records.bundles import (
     Bundle,
@@ -81,6 +83,7 @@ from runner.records.trial import (
     ConventionResult,
     Conversation,
     Fingerprints,
+    GivenFile,
     Imported,
     Kind,
     Landed,
@@ -94,6 +97,8 @@ from runner.records.trial import (
     Trial,
     Turn,
     Usage,
+    Variant,
+    VariantSetting,
 )
 from runner.records.yaml_file import Misreading
 
@@ -127,6 +132,7 @@ __all__ = [
     "FailedTest",
     "Fingerprints",
     "Flag",
+    "GivenFile",
     "Grading",
     "Harness",
     "HarnessSettings",
@@ -180,6 +186,10 @@ __all__ = [
     "Trial",
     "Turn",
     "Usage",
+    "Variant",
+    "VariantSetting",
+    "VariantSupport",
+    "Varying",
     "Withheld",
     "WorkspaceKeys",
     "check_conformance",

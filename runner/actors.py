@@ -2,8 +2,8 @@
 
 import shlex
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -38,10 +38,13 @@ class Role:
     version: str | None = None
     configuration: Configuration | None = None
     probe: Probe | None = None
+    given: Mapping[str, bytes] = field(default_factory=dict)
+    """The contents of its variant's files, by their hashes, for the lab to keep."""
 
     @classmethod
     def of(cls, agent: Agent, kind: Kind) -> "Role":
-        return cls(kind, agent.harness.name, agent.harness.version, agent.configuration)
+        harness, given = agent.harness, agent.harness.variant.contents
+        return cls(kind, harness.name, harness.version, agent.configuration, given=given)
 
 
 class Actor(Protocol):
@@ -147,10 +150,10 @@ def _take_turns(agent: Agent, take_turn: TakeTurn, workspace: Workspace) -> Acto
     """Takes one turn, or in a task with facts as many as the agent's questions need."""
     task, folders = workspace.bundle.task, AgentFolders.of(workspace)
     if not task.facts:
-        return take_turn(folders, TurnInput.of(task))
+        return take_turn(folders, agent.opening(task))
     adapter = agent.harness.adapter
     dialogue = Dialogue(take_turn, adapter, folders, lambda: workspace.change() != Change())
-    return dialogue.run(task, TurnInput.of(task))
+    return dialogue.run(task, agent.opening(task))
 
 
 @dataclass(frozen=True)
@@ -177,7 +180,7 @@ def scripted_turns(agent: Agent, turns: Sequence[ScriptedTurn]) -> TakeTurn:
 
 def preflight(agent: Agent, workspace: Workspace) -> Reading:
     """Sends one scripted command through the CLI in a task's workspace."""
-    return preflight_in(agent, AgentFolders.of(workspace), TurnInput.of(workspace.bundle.task))
+    return preflight_in(agent, AgentFolders.of(workspace), agent.opening(workspace.bundle.task))
 
 
 def preflight_in(agent: Agent, folders: AgentFolders, turn: TurnInput) -> Reading:

@@ -136,6 +136,10 @@ class Agent:
         }
         return configured.model_copy(update=in_fact)
 
+    def opening(self, task: Task) -> TurnInput:
+        """Returns what the agent is told first: the task's prompt, and its variant's suffix."""
+        return replace(TurnInput.of(task), prompt=self.harness.variant.with_suffix(task.prompt))
+
     def require_safety(self) -> None:
         """Raises CannotRun if a real model would get a shell with nothing around it."""
         if why := self.confinement.why_unsafe(self.harness.name):
@@ -176,6 +180,8 @@ class Agent:
         scripted_url: str | None = None,
     ) -> ActorOutput:
         settings = self.harness.settings
+        if folders.workspace:
+            self.harness.variant.lay_in(folders.workspace)
         if self.confinement.by_proxy:
             through = proxy_variables({**folders.environment, **passed}, settings.allow_hosts)
             folders = replace(folders, environment={**folders.environment, **through})

@@ -89,7 +89,9 @@ class ClusterExecutor(Executor):
 
     def find_agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
         readiness = self._readiness[bundle.id]
-        found = _WorkersHarness(harness.lab, harness.name, harness.settings, readiness)
+        found = _WorkersHarness(
+            harness.lab, harness.name, harness.settings, harness.variant, readiness
+        )
         return Agent(found, confinement=readiness.confinement)
 
     def forget_workspaces(self, bundle: Bundle) -> None:
@@ -208,7 +210,8 @@ def _preflight(executor: Executor, task: VerifiedTask, agent: Agent) -> Reading:
 
 def _own_agent(context: RunContext, bundle: Bundle, agent: Agent) -> Agent:
     """Returns the same agent with this worker's CLI and login."""
-    harness = ConfiguredHarness(context.lab, agent.harness.name, agent.harness.settings)
+    theirs = agent.harness
+    harness = ConfiguredHarness(context.lab, theirs.name, theirs.settings, theirs.variant)
     return replace(context.find_agent(harness, bundle), timeout=agent.timeout)
 
 
@@ -346,7 +349,7 @@ async def _survey(bundles: Sequence[Bundle], harness: ConfiguredHarness) -> dict
         find_program.cache_clear()
         require_images(bundles)
         with _temporary_lab([]) as lab, RunContext(lab, Catalog(), Progress()) as context:
-            own = ConfiguredHarness(lab, harness.name, harness.settings)
+            own = ConfiguredHarness(lab, harness.name, harness.settings, harness.variant)
             return {b.id: _readiness(context, b, own) for b in bundles}
 
     # In a thread, since a worker whose event loop is held up is taken for dead.

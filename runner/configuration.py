@@ -6,7 +6,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from runner.records.lab import HarnessSettings, Lab
 from runner.records.text import last_lines
 from runner.records.trial import Configuration
 from runner.sandbox import KERNEL_FOLDERS, installation_paths, too_wide
+from runner.variants import LoadedVariant, load_variant
 
 _HOME_MARK = "/\x01"  # Stands for the home while a command is split, as its path may have a space.
 
@@ -36,12 +37,20 @@ class ConfiguredHarness:
     lab: Lab
     name: str
     settings: HarnessSettings
+    variant: LoadedVariant
 
     @classmethod
     def named(cls, lab: Lab, name: str, model: str | None = None) -> "ConfiguredHarness":
-        """Looks up a name from `evallab.yaml` or an adapter's. `model` replaces its own."""
+        """Looks up a name from `evallab.yaml` or an adapter's. `model` replaces its own.
+
+        Its variant's files are read now, and no later edit reaches this object's trials.
+        """
         settings = harness_settings(lab.settings, name)
-        return cls(lab, name, settings.model_copy(update={"model": model or settings.model}))
+        settings = settings.model_copy(update={"model": model or settings.model})
+        harness = cls(lab, name, settings, LoadedVariant())
+        if not settings.variant_keys:
+            return harness
+        return replace(harness, variant=load_variant(lab, name, settings, harness.adapter))
 
     @property
     def is_manual(self) -> bool:
@@ -52,6 +61,7 @@ class ConfiguredHarness:
         # What of the network's settings held is for the agent to add.
         recorded = set(Configuration.model_fields) - {"agent_network", "allow_hosts"}
         values = self.settings.model_dump(include=recorded)
+        values["variant"] = self.variant.record
         if not self.is_manual and isinstance(self.adapter, Revised):
             values["revision"] = self.adapter.revision
         return Configuration(adapter=self.settings.use, timeout=timeout, **values)
@@ -158,7 +168,8 @@ class ContainerHarness(ConfiguredHarness):
     @cached_property
     def _on_host(self) -> Path:
         try:
-            return Path(ConfiguredHarness(self.lab, self.name, self.settings).executable).resolve()
+            outside = ConfiguredHarness(self.lab, self.name, self.settings, self.variant)
+            return Path(outside.executable).resolve()
         except CannotRun:
             raise CannotRun(
                 f"{self.settings.executable or self.adapter.program} is neither in the image "
@@ -173,7 +184,7 @@ class ContainerHarness(ConfiguredHarness):
 def configuration_fingerprint(configuration: Configuration) -> str:
     """Hashes the settings that keep the trials of one harness from pooling."""
     counted = {"adapter", "model", "args", "command", "timeout", "revision"}
-    counted |= {"agent_network", "allow_hosts", "own_sandbox"}
+    counted |= {"agent_network", "allow_hosts", "own_sandbox", "variant"}
     return fingerprint(configuration.model_dump(include=counted, exclude_defaults=True))
 
 

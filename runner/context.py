@@ -109,7 +109,12 @@ class RunContext:
     def find_agent(self, harness: ConfiguredHarness, bundle: Bundle | None) -> Agent:
         """Finds the harness's CLI where the task runs, and what it must be allowed to read."""
         image = bundle.task.container if bundle else None
-        key = (harness.name, harness.settings.model_dump_json(), image)
+        key = (
+            harness.name,
+            harness.settings.model_dump_json(),
+            repr(harness.variant.record),
+            image,
+        )
         if key not in self._agents:
             self._agents[key] = self._find_agent(harness, bundle)
         return self._agents[key]
@@ -119,7 +124,9 @@ class RunContext:
         if not isinstance(sandbox, ContainerSandbox):
             return confined(Agent(harness, self.places.shown_to(harness)), sandbox)
         hidden = frozenset({*self.places.hidden, Path(tempfile.gettempdir()).resolve()})
-        inside = ContainerHarness(self.lab, harness.name, harness.settings, sandbox, hidden)
+        inside = ContainerHarness(
+            self.lab, harness.name, harness.settings, harness.variant, sandbox, hidden
+        )
         _ = inside.version  # Raises if the CLI does not start there.
         named = [path for path in self.places.named_by(harness) if not belongs_to_the_image(path)]
         listed = map(harness.path, harness.settings.readable)

@@ -20,10 +20,10 @@ from runner.grading import GradingResult, Requirements, grade_change, grade_refe
 from runner.harnesses.protocol import Reading
 from runner.programs import split_runnable
 from runner.records.bundles import Bundle
-from runner.records.lab import Lab
+from runner.records.lab import KEPT_VARIANTS, Lab
 from runner.records.outcomes import ENDING_RULES
 from runner.records.redaction import Redactor
-from runner.records.store import read_record, write_trial
+from runner.records.store import REDACTED_SUFFIX, read_record, write_trial
 from runner.records.stored import DIFF, PASSED_TESTS, RESULT, TRANSCRIPT, StoredTrial
 from runner.records.text import shorten
 from runner.records.transcript import (
@@ -250,6 +250,7 @@ def _record(
     files = {name: redactor.file(content) for name, content in output.files.items()}
     files |= {name: _stored_diff(patch, redactor)[0] for name, patch in output.diffs.items()}
     files[DIFF] = diff
+    files |= dict(_kept_version(*given, redactor) for given in role.given.items())
     if events:
         files[TRANSCRIPT] = transcript_text(events).encode()
     return Attempt(redactor.record(trial, keep=_NEVER_REDACTED), files, change, output.secrets)
@@ -298,6 +299,14 @@ def _stored_diff(
         kept = safe[:MAX_STORED_DIFF_BYTES].rpartition(b"\n")[0]
         return kept + f"\n[… {len(patch) - len(kept):,} bytes cut …]\n".encode(), "cut"
     return safe, None if safe == patch else "redacted"
+
+
+def _kept_version(digest: str, content: bytes, redactor: Redactor) -> tuple[str, bytes]:
+    """Returns a variant's file as the lab may keep it, with a name that says if it was redacted."""
+    safe = redactor.secrets(content.decode(errors="surrogateescape")).encode(
+        errors="surrogateescape"
+    )
+    return f"{KEPT_VARIANTS}/{digest}{'' if safe == content else REDACTED_SUFFIX}", safe
 
 
 @contextmanager

@@ -29,7 +29,16 @@ from runner.harnesses.launching import (
     wait_for_refresh,
     without_options,
 )
-from runner.harnesses.protocol import Job, Launch, Login, Output, Reading, Step, Traits
+from runner.harnesses.protocol import (
+    Job,
+    Launch,
+    Login,
+    Output,
+    Reading,
+    Step,
+    Traits,
+    VariantSupport,
+)
 from runner.harnesses.reading import JsonValue, StreamReader, read_lines
 from runner.records.transcript import Event, OpenEvent
 from runner.records.trial import Usage, sum_usage, usage_from_whole_prompt
@@ -81,6 +90,7 @@ class Codex(BuiltInAdapter):
     install = "npm install -g @openai/codex"
     traits = Traits(model="gpt-5.5")
     revision = 1
+    variant_support = VariantSupport(instruction_files=("AGENTS.md", "AGENTS.override.md"))
     memory_files: Sequence[str] = ("codex/AGENTS.md", "codex/memories/*")
 
     def launch(self, job: Job) -> Launch:

@@ -3,8 +3,8 @@
 The runner gives a `Job` to `Harness.launch`, starts the `Launch` that comes back, and gives the
 `Output` to `Harness.read` for a `Reading`. Processes, time limits, redaction and retries are the
 runner's. An adapter inherits from nothing: it needs only the members of `Harness`, and may add
-those of `Resumable`, `Remembering`, `Revised`, `SelfSandboxing`, `Rehearsable`, `Editing` and
-`Described`. Import all of these from `evallab.api`.
+those of `Resumable`, `Remembering`, `Revised`, `SelfSandboxing`, `Varying`, `Rehearsable`,
+`Editing` and `Described`. Import all of these from `evallab.api`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -181,6 +181,21 @@ class Revised(Protocol):
 
     revision: int
     """Goes into the configuration's fingerprint, so trials of two revisions never pool."""
+
+
+@dataclass(frozen=True)
+class VariantSupport:
+    """Which settings of a variant a CLI can take. `files` and `prompt_suffix` suit every CLI."""
+
+    instruction_files: Sequence[str] = ()
+    """What it reads at a repository's root, as patterns. `instructions` becomes the first."""
+
+
+@runtime_checkable
+class Varying(Protocol):
+    """A harness that can give its CLI a variant. Any other is refused what it cannot do."""
+
+    variant_support: VariantSupport
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,23 @@ from pydantic import AfterValidator, Field, model_validator
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from runner.records.errors import BadInput
-from runner.records.fields import AnyCase, Authored, LastDay, Name, OneOrMany, Text, Texts, Variable
+from runner.records.fields import (
+    AnyCase,
+    Authored,
+    InnerPath,
+    LastDay,
+    Name,
+    OneOrMany,
+    Text,
+    Texts,
+    Variable,
+)
 from runner.records.yaml_file import Misreading, find_misreadings, read_yaml, validate
 
 SETTINGS_FILE = "evallab.yaml"
+KEPT_VARIANTS = "_variants"  # No task can have this name.
+NO_INSTRUCTIONS = "none"
+VARIANT_KEYS = ("instructions", "files", "prompt_suffix")
 
 Withheld = Literal["hidden_tests", "references", "diffs", "transcripts"]
 AgentNetwork = Literal["open", "provider"]
@@ -56,6 +69,12 @@ class HarnessSettings(Authored):
     """For `use: command`: what sh runs in the workspace, with `{prompt_file}` replaced."""
     version_command: Text | None = None
     """For `use: command`: what prints the agent's version, so that versions can be told apart."""
+    instructions: Text | None = None
+    """A file that replaces the repository's AGENTS.md or its like. `none` removes those."""
+    files: dict[InnerPath, Text] = {}
+    """Further files for the workspace: each one's place there, and its source in the lab."""
+    prompt_suffix: Text | None = None
+    """Words that follow every task's prompt."""
     executable: Text | None = None
     """The agent CLI, if it is not on PATH: absolute, or from the lab's root."""
     pass_env: Annotated[list[Variable], OneOrMany] = []
@@ -79,7 +98,14 @@ class HarnessSettings(Authored):
             raise ValueError('"command" and "use: command" go together')
         if self.version_command and not self.command:
             raise ValueError('"version_command" is only for "use: command"')
+        if self.use == "manual" and self.variant_keys:
+            raise ValueError(f'"{self.variant_keys[0]}" needs an agent that evallab starts')
         return self
+
+    @property
+    def variant_keys(self) -> list[str]:
+        """Names those of its settings that give the agent something."""
+        return [key for key in VARIANT_KEYS if getattr(self, key)]
 
 
 @cache
@@ -181,6 +207,11 @@ class Lab:
     def runs(self) -> Path:
         """The folder of stored trials, laid out as `<task>/<trial>/`."""
         return self.root / "runs"
+
+    @property
+    def kept_variants(self) -> Path:
+        """The folder with each version of a file that an agent was given, named by its hash."""
+        return self.runs / KEPT_VARIANTS
 
     @property
     def site_src(self) -> Path:

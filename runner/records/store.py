@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails, to_json
 
 from runner.records.errors import BadInput, Problem, bad_file, collect_problems
 from runner.records.fields import Reason, Stored, fingerprint
-from runner.records.lab import Lab
+from runner.records.lab import KEPT_VARIANTS, Lab
 from runner.records.outcomes import ENDING_RULES, CheckResult, Grading, Regrade
 from runner.records.stored import (
     PREFIXES,
@@ -32,6 +32,7 @@ from runner.records.stored import (
 from runner.records.text import last_lines, markdown_block, markdown_inline
 from runner.records.trial import Trial, new_id
 
+REDACTED_SUFFIX = ".redacted"
 _MIB = 1024 * 1024
 _FIRST_READ = 64 * 1024  # Most records fit, and a buffer of the whole limit is slow to make.
 _RESTORE = "Restore it with `git restore`, or remove the trial's folder."
@@ -175,9 +176,15 @@ def find_batch(trials: Iterable[StoredTrial], part: str) -> list[StoredTrial]:
 def write_trial(lab: Lab, trial: Trial, files: _Files, *, sync: bool = True) -> StoredTrial:
     """Stores a trial with `files`, their hashes and its report.
 
+    Files under `_variants/` go to the lab's one folder of that name, which holds each once.
     Without `sync` a power cut may damage it, which suits only what can be made again.
     """
-    trial, files = _with_report(trial, files)
+    shared = {name for name in files if name.startswith(f"{KEPT_VARIANTS}/")}
+    for name in shared:
+        if not (lab.runs / name).exists():
+            lab.kept_variants.mkdir(parents=True, exist_ok=True)
+            _write_whole(lab, lab.runs / name, files[name])
+    trial, files = _with_report(trial, {name: files[name] for name in files if name not in shared})
     folder = lab.runs / trial.task / trial.id
     _add_git_rules_once(lab)
     _write_whole(lab, folder, {**files, RESULT: record_bytes(trial)}, sync=sync)

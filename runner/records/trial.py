@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import reduce
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from runner.records.fields import EvalType, InnerPath, Name, Reason, Stored
+from runner.records.fields import EvalType, InnerPath, Name, Reason, Stored, hex_digits
 from runner.records.lab import AgentNetwork
 from runner.records.outcomes import Ending, Flag, Grading
 
@@ -17,7 +17,9 @@ LOCAL = "local"
 MEMORY_FILE = "memory.txt"
 TOKEN_FIELDS = ("input", "cache_read", "cache_write", "output")
 
+Sha256 = Annotated[str, hex_digits(64)]
 Kind = Literal["agent", "reference", "control", "rehearsal", "step"]
+VariantSetting = Literal["instructions", "skills", "mcp", "files"]
 SandboxKind = Literal["bubblewrap", "container", "none"]
 
 
@@ -40,6 +42,29 @@ class Fingerprints(Stored):
     task: str | None = None
     grader: str | None = None
     configuration: str | None = None
+
+
+class GivenFile(Stored):
+    """One file of a variant."""
+
+    setting: VariantSetting
+    name: str
+    """Its place in the workspace, or in its skill after the skill's name. Never its source."""
+    sha256: Sha256
+    """The hash of its content, and so its name in `runs/_variants/`."""
+    executable: bool = False
+
+
+class Variant(Stored):
+    """What a harness's settings gave the agent, besides the task."""
+
+    files: list[GivenFile] = []
+    no_instructions: bool = False
+    """Whether the repository's instruction files were removed."""
+    prompt_suffix: str | None = None
+
+    def files_of(self, setting: VariantSetting) -> list[GivenFile]:
+        return [file for file in self.files if file.setting == setting]
 
 
 class Configuration(Stored):
@@ -66,6 +91,7 @@ class Configuration(Stored):
     """Why `agent_network: provider` could not be enforced, if it was asked for."""
     own_sandbox: bool = True
     """False if the CLI ran without its own sandbox, which could not start."""
+    variant: Variant | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Probe(Stored):

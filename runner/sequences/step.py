@@ -7,7 +7,7 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from runner.actors import Role, ScriptedTurn, scripted_turns, solving_commands
-from runner.agent import ActorOutput, Agent, AgentFolders, TurnInput
+from runner.agent import ActorOutput, Agent, AgentFolders
 from runner.context import RunContext
 from runner.dialogue import Dialogue, TakeTurn, is_memory
 from runner.grading import GradingResult
@@ -83,6 +83,7 @@ class PlannedStep:
                 with context.fresh_workspace(self.bundle):
                     pass  # The reviewer's copy: if its setup fails, then before a turn is paid for.
                 self._recall_memory(context.lab, workspace)
+                self.agent.harness.variant.lay_in(workspace)  # So that teammates leave it alone.
                 reviewer = self._reviewer(context, task, workspace)
                 actor = _StepActor(self, reviewer)
                 attempt = make_attempt(context, task, actor, workspace)
@@ -170,8 +171,9 @@ class _StepActor:
             shared=[notes, workspace.root / ".git"] if step.setup.team else [notes],
             remembers=True,
         )
-        parts = [task.prompt.rstrip(), "---", ABOUT_MEMORY.format(folder=notes), *reviewer.begin()]
-        opening = replace(TurnInput.of(task), prompt="\n\n".join(filter(None, parts)) + "\n")
+        opening, about_memory = step.agent.opening(task), ABOUT_MEMORY.format(folder=notes)
+        parts = [opening.prompt.rstrip(), "---", about_memory, *reviewer.begin()]
+        opening = replace(opening, prompt="\n\n".join(filter(None, parts)) + "\n")
         take_turn = self._script(workspace) if step.rehearsal else step.agent.take_turn
         dialogue = Dialogue(
             take_turn, adapter, folders, lambda: reviewer.base.submission().own != Change()

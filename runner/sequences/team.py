@@ -182,8 +182,8 @@ class TeamBranch:
         self._origin = workspace.shell.tmp / "team.git"
         self._prepared = self._prepared_tree()
         source = self._trees.tree(workspace.bundle.task.commit or "")
-        self._set_up = set(self._trees.differing(source, self._prepared))
-        """What setup changed, which every commit of the team's then has too."""
+        self._set_up = set(self._trees.differing(source, self._prepared)) | workspace.given
+        """What setup or a variant changed, which no commit of the team's then touches."""
         self._history: dict[str, str] = {}
         """The tree of each commit, oldest first."""
         self._pushes = 0

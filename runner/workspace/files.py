@@ -132,6 +132,14 @@ def lay_over(root: Path, files: Mapping[str, Path]) -> None:
             place.chmod(0o755)
 
 
+def write_files(root: Path, files: Mapping[str, tuple[bytes, bool]]) -> None:
+    """Writes files under `root`, each given with whether it is executable, over what is there."""
+    for name, (content, executable) in files.items():
+        place = clear_way(root, name)
+        place.write_bytes(content)
+        place.chmod(0o755 if executable else 0o644)
+
+
 def is_file_inside(root: Path, name: str) -> bool:
     """Says whether there is a file or a link at `name`, with no link on the way to it."""
     path = root / name

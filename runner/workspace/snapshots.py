@@ -241,7 +241,7 @@ class ProjectFiles(BaseModel):
     @property
     def exclude_file(self) -> str:
         """The content of `.git/info/exclude`, so that the agent's `git status` agrees with us."""
-        made = ["/" + re.sub(r"([][*?\\ ])", r"\\\1", name) for name in self.made_folders]
+        made = map(exact_pattern, self.made_folders)
         return "".join(f"{line}\n" for line in [*TOOL_CACHES, *made])
 
     def _is_made(self, root: Path, name: str) -> bool:
@@ -330,6 +330,11 @@ def capture_change(
         if "No space left" in str(error):
             raise
         return Change(unusable=f"git cannot record it: {error}")
+
+
+def exact_pattern(name: str) -> str:
+    """Returns the line of a `.gitignore` that matches this one path."""
+    return "/" + re.sub(r"([][*?\\ ])", r"\\\1", name)
 
 
 def listed_by_git(root: Path, snapshot: Path, scratch: Path) -> set[str]:

@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -37,9 +37,17 @@ from runner.workspace.files import (
     lay_over,
     remove,
     walk,
+    write_files,
 )
 from runner.workspace.git import git, new_repository, nul_separated
-from runner.workspace.snapshots import Change, Mirror, ProjectFiles, capture_change, listed_by_git
+from runner.workspace.snapshots import (
+    Change,
+    Mirror,
+    ProjectFiles,
+    capture_change,
+    exact_pattern,
+    listed_by_git,
+)
 from runner.workspace.sources import cached_archive, check_out, unpack
 
 INSTRUCTIONS_FOLDER = Path(".git/evallab")
@@ -121,6 +129,8 @@ class Workspace:
     contents: ProjectFiles
     handed_in: set[str] = field(default_factory=set)
     """The files that a patch or a person has brought. They count even if they are ignored."""
+    given: set[str] = field(default_factory=set)
+    """The paths at which a variant has put or removed something. They are in no diff."""
 
     @property
     def root(self) -> Path:
@@ -145,6 +155,7 @@ class Workspace:
         """Puts everything back as setup and the baseline left it."""
         self.mirror.restore()
         self.handed_in.clear()
+        self.given.clear()
         for folder in (self.shell.tmp, self.home, self.private):
             empty_folder(folder)
 
@@ -160,6 +171,26 @@ class Workspace:
             env = {"GIT_DIR": str(self.mirror.snapshot / ".git"), "GIT_WORK_TREE": "."}
             git(self.root, "apply", "--whitespace=nowarn", "-", stdin=patch, env=env)
             self.handed_in.update(Change.of(patch).files)
+
+    def give(self, files: Mapping[str, tuple[bytes, bool]], removed: Collection[str]) -> None:
+        """Writes and removes files before an agent starts, unseen by any diff or by its own git."""
+        names = {*files, *removed}
+        on_the_way = {str(folder) for name in files for folder in Path(name).parents}
+        inside = tuple(f"{name}/" for name in files)
+        tracked = [
+            name
+            for name in self.contents.files
+            if name in names or name in on_the_way or name.startswith(inside)
+        ]
+        if tracked:
+            listed = nul_separated(tracked)
+            git(self.root, "update-index", "--skip-worktree", "-z", "--stdin", stdin=listed)
+        with (self.root / ".git/info/exclude").open("a", errors="surrogateescape") as exclude:
+            exclude.writelines(f"{exact_pattern(name)}\n" for name in files)
+        for name in removed:
+            remove(self.root / name)
+        write_files(self.root, files)
+        self.given.update(names, tracked)
 
     def set_aside(self, names: Iterable[str]) -> None:
         """Keeps a copy of these files as they are now, for `put_back`."""
@@ -188,7 +219,7 @@ class Workspace:
 
         def is_output(name: str) -> bool:
             is_artifact = f"{name}/".startswith(places) and artifacts.match_file(name)
-            return name in junit or (name not in files and is_artifact)
+            return name in junit or name in self.given or (name not in files and is_artifact)
 
         scratch = self.private / "git"
         return capture_change(self.mirror, self.contents, is_output, scratch, self.handed_in)
