@@ -192,7 +192,7 @@ class Agent:
         ended, traffic = self._run(folders, launch, command, hosts)
 
         events, stderr = folders.private / EVENTS, folders.private / STDERR
-        output = Output(events, stderr, ended.code, folders.home)
+        output = Output(events, stderr, ended.code, folders.home, folders.tmp)
         reading = _read_output(self.harness.adapter, output)
         reading.events.insert(0, Event(type="prompt", text=turn.prompt))
         reading.model = reading.model or settings.model
@@ -353,7 +353,7 @@ def _copy_capped(source: Path, target: Path) -> None:
 
 def priced(usage: Usage, model: str | None, subscription: bool) -> Usage:
     """Adds a cost estimated from list prices, where the CLI reported none."""
-    usage = usage.model_copy(update={"api_equivalent": subscription})
+    usage = usage.model_copy(update={"api_equivalent": subscription or usage.api_equivalent})
     if usage.cost_usd is not None or not model or usage.input is None or usage.output is None:
         return usage
     import genai_prices

@@ -83,6 +83,8 @@ class AskedHarness:
         places = HiddenPlaces(lab, catalog)
         self.sandbox = best_sandbox(places.hidden)
         self._agent = Agent(self.harness, places.shown_to(self.harness))
+        self.why_unpriced: list[str] = []
+        """The warnings of the last reply whose cost is unknown."""
 
     @cached_property
     def configuration(self) -> str:
@@ -104,17 +106,21 @@ class AskedHarness:
     def ask(self, question: str, timeout: int = TIMEOUT_S) -> Answer:
         """Returns the model's last message, or raises Unanswered."""
         lab = self.harness.lab
+        if self.harness.settings.version_command:
+            _ = self.harness.version  # Raises if that fails, before a reply is paid for.
         with empty_folders(self.sandbox, read_only=True) as folders:
             turn = TurnInput(question.encode(errors="replace").decode(), timeout)
             output = self._agent.take_turn(folders, turn)
         places = {lab.root: "<lab>", folders.work.parent: "<work>"}
         redactor = Redactor(output.secrets, places, lab.settings.allow_secrets)
         reading, said = output.reading, last_message(output.reading.events)
+        if reading.usage.cost_usd is None:
+            self.why_unpriced = reading.warnings
         if reading.ending != "finished" or reading.error or said is None:
             why = redactor.text(_why_unanswered(reading, timeout))
             message = f"{self.harness.name} gave no answer: {why}"
             raise Unanswered(message, reading.ending, reading.usage)
-        return Answer(said, redactor, reading.model, reading.usage)
+        return Answer(said, redactor, reading.model and redactor.text(reading.model), reading.usage)
 
 
 class _AboutTrial(Protocol):
@@ -204,7 +210,9 @@ def ask_about_each(
                 results.spent = _add_cost(results.spent, meter.spent)
                 report(results.asked, trial, result)
     if results.asked < results.planned and not is_broken:
-        results.stopped = _budget_note(results.spent, limits.budget)
+        results.stopped = " ".join(
+            [_budget_note(results.spent, limits.budget), *asked.why_unpriced]
+        )
     return results
 
 

@@ -68,8 +68,9 @@ class ConfiguredHarness:
 
     @cached_property
     def adapter(self) -> Harness:
-        command = self.settings.command
-        return ShellCommand(command) if command else load_adapter(self.settings.use)
+        if command := self.settings.command:
+            return ShellCommand(command, self.settings.version_command)
+        return load_adapter(self.settings.use)
 
     @cached_property
     def executable(self) -> str:
@@ -90,7 +91,9 @@ class ConfiguredHarness:
     @cached_property
     def version(self) -> str | None:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-            environment = allowed_environment() | {"HOME": home, "XDG_CONFIG_HOME": home}
+            environment = allowed_environment()
+            if not self.settings.command:  # A user's own agent may be installed under `~`.
+                environment |= {"HOME": home, "XDG_CONFIG_HOME": home}
             return self.adapter.version(
                 lambda args: capture_output([self.executable, *args], environment)
             )
@@ -131,6 +134,8 @@ class ContainerHarness(ConfiguredHarness):
 
     container: ContainerSandbox
     hidden: frozenset[Path]
+    shown: Sequence[Path] = ()
+    """What of this machine its settings name or list."""
 
     @cached_property
     def executable(self) -> str:
@@ -147,8 +152,11 @@ class ContainerHarness(ConfiguredHarness):
     def version(self) -> str | None:
         def printed(arguments: Sequence[str]) -> str:
             code, text = self.container.capture_output(
-                [self.executable, *arguments], self.lent_paths
+                [self.executable, *arguments], [*self.lent_paths, *self.shown]
             )
+            # The adapter of a command has its own words for one that did not finish.
+            if code is None and self.settings.command:
+                return ""
             if code != 0:
                 whose = "Its own" if self._in_image else "It has none, and this machine's"
                 raise CannotRun(
@@ -157,7 +165,12 @@ class ContainerHarness(ConfiguredHarness):
                 )
             return text
 
-        return self.adapter.version(printed)
+        try:
+            return self.adapter.version(printed)
+        except CannotRun as error:
+            if not self.settings.command:
+                raise
+            raise CannotRun(f"In {self.container.image.record.image}: {error}") from None
 
     @cached_property
     def _in_image(self) -> str | None:

@@ -122,15 +122,17 @@ class RunContext:
     def _find_agent(self, harness: ConfiguredHarness, bundle: Bundle | None) -> Agent:
         sandbox = self.workspaces.sandbox_for(bundle)
         if not isinstance(sandbox, ContainerSandbox):
+            if harness.settings.version_command:
+                _ = harness.version  # Raises if that fails, before a trial is paid for.
             return confined(Agent(harness, self.places.shown_to(harness)), sandbox)
         hidden = frozenset({*self.places.hidden, Path(tempfile.gettempdir()).resolve()})
+        shown = [path for path in self.places.named_by(harness) if not belongs_to_the_image(path)]
+        shown += map(harness.path, harness.settings.readable)
         inside = ContainerHarness(
-            self.lab, harness.name, harness.settings, harness.variant, sandbox, hidden
+            self.lab, harness.name, harness.settings, harness.variant, sandbox, hidden, shown
         )
         _ = inside.version  # Raises if the CLI does not start there.
-        named = [path for path in self.places.named_by(harness) if not belongs_to_the_image(path)]
-        listed = map(harness.path, harness.settings.readable)
-        return confined(Agent(inside, [*inside.lent_paths, *named, *listed]), sandbox)
+        return confined(Agent(inside, [*inside.lent_paths, *shown]), sandbox)
 
 
 def confined(agent: Agent, sandbox: Sandbox) -> Agent:

@@ -242,6 +242,7 @@ def _joined(turns: Sequence[ActorOutput]) -> ActorOutput:
         effort=next((each.effort for each in readings if each.effort), None),
         usage=_total_usage([each.usage for each in readings]),
         loaded=readings[0].loaded,
+        warnings=list(dict.fromkeys(text for each in readings for text in each.warnings)),
     )
     files = {
         name if number == 1 else f"turn-{number}-{name}": content

@@ -192,6 +192,8 @@ def _diagnose_login(harness: "ConfiguredHarness", if_lacking: DiagnosisState) ->
     found = program
     if harness.settings.command:
         found = harness.settings.command
+        if harness.version:
+            found += f"; version {harness.version}"
     elif login.kind != "none":
         found += f"; {_LOGINS[login.kind]} ({login.detail})"
     if passed:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from runner.records.bundles import Catalog
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
-from runner.records.trial import LOCAL, Configuration, Trial
+from runner.records.trial import LOCAL, Configuration, Kind, Trial
 
 _OWN = "this configuration"
 _RELATED = "another configuration"
@@ -47,19 +47,23 @@ def forecast(
     configuration: str | Mapping[str, str],
     tasks: Sequence[str],
     like: Configuration | None = None,
+    kind: Kind = "agent",
 ) -> Forecast:
     """Expects of each task the mean of the nearest fair trials that were run in this lab.
 
     Nearest are the configuration's own trials of the task, then its trials of other tasks, and then
     another configuration's in the same order. `configuration` is a fingerprint, or one for each
     task. Another configuration is one under the same name. Given `like`, which the fingerprint
-    stands for, it must have the same adapter and model, and may have another name.
+    stands for, it must have the same adapter and model, and may have another name. A sequence
+    goes by the `kind` "step".
     """
     fingerprints = {configuration} if isinstance(configuration, str) else {*configuration.values()}
     sources: dict[str, list[Trial]] = {_OWN: [], _RELATED: []}
     for trial in trials:
         result = trial.result
-        if result.origin != LOCAL or trial.standing(catalog.bundles.get(result.task)) != "fair":
+        if (result.origin, result.kind) != (LOCAL, kind):
+            continue
+        if trial.excluded or trial.is_stale(catalog.bundles.get(result.task)):
             continue
         if result.harness == harness and result.fingerprints.configuration in fingerprints:
             sources[_OWN].append(result)

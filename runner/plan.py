@@ -20,6 +20,7 @@ from runner.records.errors import BadInput, CannotRun, Problem
 from runner.records.lab import Lab
 from runner.records.store import load_runs, why_not_passed
 from runner.records.stored import REPORT, StoredTrial
+from runner.records.text import counted
 from runner.records.trial import LOCAL, Trial
 from runner.trial import Executor, VerifiedTask
 
@@ -155,9 +156,15 @@ class TrialPlan(Plan[Target]):
         adding: bool,
         shard: "Shard | None" = None,
         all_tasks: Sequence[str] = (),
+        gated_batch: str | None = None,
     ) -> None:
-        """A shard's share goes by a task's place in `all_tasks`, whatever else is selected."""
+        """A shard's share goes by a task's place in `all_tasks`, whatever else is selected.
+
+        `gated_batch` is the batch's id if `--fail-under` will judge it. Earlier trials then count
+        only if they are known to be of the installed version.
+        """
         super().__init__(targets, adding)
+        self._gated_batch, self._other_versions = gated_batch, 0
         self._shard, self._positions = shard, {task: at for at, task in enumerate(all_tasks)}
         self.model: str | None = None
         """The model that answered last. Trials of another do not count."""
@@ -197,13 +204,28 @@ class TrialPlan(Plan[Target]):
         stored = load_runs(self.harness.lab, by_task).trials
         own = [trial for trial in stored if by_task[trial.result.task].has_same_agent(trial)]
         latest = next(filter(_names_its_model, reversed(own)), None)
-        models = {None, *(trial.result.model for trial in [*new, *filter(None, [latest])])}
+        models = {None, self.model, *(t.result.model for t in [*new, *filter(None, [latest])])}
         return [trial for trial in own if trial.result.model in models]
+
+    def judged(self, pooled: Sequence[StoredTrial]) -> list[StoredTrial]:
+        """Returns those of the pooled trials that `--fail-under` judges."""
+        by_task = {target.bundle.id: target for target in self.targets}
+        return [
+            trial
+            for trial in pooled
+            if self._is_of_its_version(by_task[trial.result.task], trial.result)
+            and (
+                trial.result.model in (None, self.model) or trial.result.batch == self._gated_batch
+            )
+        ]
 
     def count(self, earlier: Sequence[StoredTrial]) -> list[str]:
         latest = self._read(earlier)
         self.model = latest.model if latest else None
         self._count_missing()
+        if self._gated_batch:
+            # What counts is of the installed version, so it has shown that version's model.
+            return [self._version_note()] if self._other_versions else []
         if latest is None or self.harness.settings.model is not None:
             return []
         if any(target.agent.harness.version == latest.harness_version for target in self.targets):
@@ -268,13 +290,33 @@ class TrialPlan(Plan[Target]):
             result, target = trial.result, by_task.get(trial.result.task)
             if not (target or self.targets[0]).has_same_agent(trial):
                 continue
+            is_fair = target is not None and trial.standing(target.bundle) == "fair"
+            if not self._is_of_its_version(target or self.targets[0], result):
+                self._other_versions += is_fair
+                continue
             if _names_its_model(trial):
                 latest = result
-            if target and trial.standing(target.bundle) == "fair":
+            if is_fair:
                 self._fair[result.task].append(result)
             elif target and result.kind == "rehearsal" and not trial.is_stale(target.bundle):
                 self._rehearsed[result.task] = trial.outcome == "passed"
         return latest
+
+    def _is_of_its_version(self, target: Target, trial: Trial) -> bool:
+        """Says whether a trial's version lets it count. Without a gate, any does."""
+        if self._gated_batch in (None, trial.batch):
+            return True
+        installed = target.agent.harness.version
+        return installed is not None and trial.harness_version == installed
+
+    def _version_note(self) -> str:
+        name, aside = self.harness.name, counted(self._other_versions, "earlier trial")
+        if all(target.agent.harness.version for target in self.targets):
+            return f"--fail-under sets aside {aside} of other versions of {name}."
+        note = f"The version of {name} is unknown, so --fail-under sets aside {aside}."
+        if self.harness.settings.command:
+            note += ' To have one version\'s trials count again, give it a "version_command".'
+        return note
 
     def _count_missing(self) -> None:
         for target in self.targets:

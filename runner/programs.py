@@ -2,19 +2,20 @@
 
 import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from runner.container import ContainerSandbox, find_image
-from runner.process import allowed_environment
+from runner.process import CappedLog, Command, allowed_environment, run_command
 from runner.records.bundles import Bundle
 from runner.records.errors import CannotRun
 from runner.records.task import WorkspaceKeys, split_requirement
 
 BROWSER = "chromium"
+_QUICK_S = 60
 _MAC_BROWSERS = ("Chromium", "Google Chrome", "Microsoft Edge")
 _BROWSERS = [
     *("chromium", "chromium-browser", "google-chrome", "google-chrome-stable"),
@@ -118,16 +119,13 @@ def find_program(name: str, image: str | None = None) -> Program | None:
 
 def capture_output(argv: Sequence[str], environment: Mapping[str, str]) -> str:
     """Runs a quick command and returns what it printed, or nothing if it failed."""
-    try:
-        done = subprocess.run(
-            argv,
-            env=environment,
-            # Not the lab, where a version manager's file could choose another version.
-            cwd=tempfile.gettempdir(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=60,
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return "" if done.returncode else (done.stdout + done.stderr).decode(errors="replace")
+    # Not in the lab, where a version manager's file could choose another version.
+    command = Command(argv, Path(tempfile.gettempdir()), environment, _QUICK_S)
+    with tempfile.TemporaryDirectory() as folder:
+        logs = Path(folder, "stdout"), Path(folder, "stderr")
+        try:
+            with CappedLog(logs[0]) as stdout, CappedLog(logs[1]) as stderr:
+                code = run_command(command, stdout, stderr).code
+        except OSError:
+            return ""
+        return b"".join(map(Path.read_bytes, logs)).decode(errors="replace") if code == 0 else ""

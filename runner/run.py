@@ -10,8 +10,9 @@ from typing import Any, Literal
 
 from runner.actors import ManualActor
 from runner.batch import Batch, Limits, rehearse_batch, resume_attempts, run_batch
-from runner.configuration import ConfiguredHarness
+from runner.configuration import ConfiguredHarness, configuration_fingerprint
 from runner.context import Progress, RunContext
+from runner.forecast import Expected, Forecast, forecast
 from runner.harnesses.protocol import Rehearsable
 from runner.plan import Plan, Shard, Target, TrialPlan
 from runner.records.bundles import Bundle, Catalog, RunPolicy, read_patch
@@ -19,7 +20,7 @@ from runner.records.errors import BadInput, CannotRun, Interrupted, did_you_mean
 from runner.records.lab import Lab
 from runner.records.store import load_runs, why_not_passed
 from runner.records.stored import StoredTrial
-from runner.records.trial import new_id
+from runner.records.trial import Kind, new_id
 from runner.trial import Executor
 from runner.verify import already_verified, ensure_verified
 from runner.workspace.git import GitFailed
@@ -83,6 +84,10 @@ class RunResult:
     """The batch's trials or steps, with the earlier ones that they pool with."""
     why_unfair: str | None
     """What kept the batch from fair trials, if anything did."""
+    judged: list[StoredTrial]
+    """Those of `pooled` that `--fail-under` judges: the installed version's."""
+    expected: list[str]
+    """The tasks of which `--fail-under` must see a fair trial. A shard answers for its share."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,9 @@ class RunPreview:
     tasks: list[TaskPreview]
     to_run: int
     skipped: dict[str, str]
+    forecast: Forecast
+    total: Expected
+    """What the trials to run are expected to take together."""
     must_learn_model: bool = False
     sequences: dict[str, int] = field(default_factory=dict)
     """For a sequence: how many runs are `complete`, and how many would be `resumed`."""
@@ -124,8 +132,12 @@ def run_trials(
             else:
                 batch = run_batch(run.executor, run.plan, limits)
     pooled = [] if options.rehearse else _pooled_with(lab, run.plan, batch)
-    batch_id = run.executor.context.batch
-    return RunResult(batch_id, batch, run.skipped, pooled, _why_unfair(batch, options, run.plan))
+    judged = run.plan.judged(pooled) if isinstance(run.plan, TrialPlan) else pooled
+    expected = [bundle.id for bundle in run.bundles]
+    if options.shard and run.plan:
+        expected = [target.bundle.id for target in run.plan.due]
+    batch_id, why_unfair = run.executor.context.batch, _why_unfair(batch, options, run.plan)
+    return RunResult(batch_id, batch, run.skipped, pooled, why_unfair, judged, expected)
 
 
 def preview_run(lab: Lab, catalog: Catalog, options: RunOptions, progress: Progress) -> RunPreview:
@@ -136,8 +148,8 @@ def preview_run(lab: Lab, catalog: Catalog, options: RunOptions, progress: Progr
         plan, ids = run.plan, [bundle.id for bundle in run.bundles]
         held, wanted = dict.fromkeys(ids, 0), dict.fromkeys(ids, 0 if options.rehearse else 1)
         due, to_rehearse = ids, ids if options.rehearse else []
-        if plan:
-            plan.count(earlier)
+        for note in plan.count(earlier) if plan else []:
+            progress.note(note)
         if plan and not options.rehearse:
             held = {target.bundle.id: plan.held(target) for target in plan.targets}
             wanted = {target.bundle.id: plan.wanted(target) for target in plan.targets}
@@ -153,7 +165,25 @@ def preview_run(lab: Lab, catalog: Catalog, options: RunOptions, progress: Progr
     total = max(sum(wanted.values()), 1 if learns else 0)
     if options.max_trials is not None:
         total = min(total, options.max_trials)
-    return RunPreview(tasks, total, run.skipped, learns, plan.run_counts if plan else {})
+    expected = _forecast(run, earlier, catalog, "step" if options.sequence else "agent")
+    # Which tasks get the trials under --max-trials, or the one that learns the model, is open.
+    weights = wanted if any(wanted.values()) else dict.fromkeys(ids, 1)
+    share = total / max(sum(weights.values()), 1)
+    in_all = expected.total({task: weight * share for task, weight in weights.items()})
+    counts = plan.run_counts if plan else {}
+    return RunPreview(tasks, total, run.skipped, expected, in_all, learns, counts)
+
+
+def _forecast(
+    run: "_PreparedRun", earlier: Sequence[StoredTrial], catalog: Catalog, kind: Kind
+) -> Forecast:
+    own = run.harness.configuration(None)
+    configurations = {b.id: configuration_fingerprint(own) for b in run.bundles}
+    if run.plan:
+        configurations = {target.bundle.id: target.configuration for target in run.plan.targets}
+    return forecast(
+        earlier, catalog, run.harness.name, configurations, [*configurations], own, kind
+    )
 
 
 @dataclass(frozen=True)
@@ -193,7 +223,7 @@ def _prepare(
         if not harness.is_manual:
             targets = [_target(executor, harness, b, policies[b.id], options) for b in bundles]
             _check_confinement(targets, options, progress)
-            plan = _plan(catalog, targets, options, shard) if targets else None
+            plan = _plan(catalog, targets, options, shard, context.batch) if targets else None
         elif len(bundles) > 1 and not options.no_pause:
             raise BadInput(f"A manual trial is of one task, and {len(bundles)} are selected.")
         yield _PreparedRun(executor, harness, bundles, skipped, policies, plan)
@@ -287,11 +317,16 @@ def _check_confinement(targets: Sequence[Target], options: RunOptions, progress:
 
 
 def _plan(
-    catalog: Catalog, targets: Sequence[Target], options: RunOptions, shard: Shard | None
+    catalog: Catalog,
+    targets: Sequence[Target],
+    options: RunOptions,
+    shard: Shard | None,
+    batch: str,
 ) -> Plan[Any]:
     adding, suite = bool(options.add), options.select[0]
     if not options.sequence:
-        return TrialPlan(targets, adding, shard, list(catalog.bundles))
+        gated_batch = None if options.fail_under is None else batch
+        return TrialPlan(targets, adding, shard, list(catalog.bundles), gated_batch)
     # Late, since an ordinary run needs none of it.
     from runner.sequences.plan import SequencePlan
     from runner.sequences.step import SequenceSetup

@@ -7,7 +7,7 @@ import typer
 
 from evallab.cli.failures import print_failure_comparison
 from evallab.cli.options import Json, Select, open_lab
-from evallab.cli.terminal import say, say_json, say_table
+from evallab.cli.terminal import exit_on, say, say_json, say_table, warn
 from generator.analysis.wording import (
     SCOPE_WORDS,
     TESTS_TASKS_NOTE,
@@ -16,6 +16,7 @@ from generator.analysis.wording import (
     points,
     points_span,
 )
+from runner.records.errors import GateFailed
 from runner.records.text import counted
 
 if TYPE_CHECKING:
@@ -65,13 +66,18 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="harness[/model][@version]")],
     b: Annotated[str, typer.Argument(metavar="B", help="The same, for the other side.")],
     select: Select = None,
+    fail_if_worse: Annotated[
+        bool,
+        typer.Option("--fail-if-worse", help="Exit 1 if A is shown to pass less often than B."),
+    ] = False,
     json: Json = False,
 ) -> None:
     """Compare two harnesses, models or versions on shared tasks."""
     from generator.analysis.comparisons import compare
-    from generator.analysis.documents import comparison_document
+    from generator.analysis.documents import comparison_document, worse_gate_document
     from generator.analysis.observations import Observer
     from generator.analysis.subjects import select_trials
+    from generator.analysis.tradeoffs import WorseGate
     from runner.records.bundles import load_catalog
     from runner.records.store import load_runs
 
@@ -80,10 +86,19 @@ def compare(
     trials = load_runs(lab).checked()
     comparison = compare(a, b, select_trials(trials, catalog, select), catalog)
     observer = Observer(lab, catalog, trials, lab.settings.behaviours).checked()
+    gate = WorseGate(comparison) if fail_if_worse else None
+    finding = "\n".join(gate.sentences) if gate else ""
+    failure = GateFailed(finding) if gate and gate.decision == "worse" else None
     if json:
-        say_json(comparison_document(comparison, observer))
+        judged = {"fail_if_worse": worse_gate_document(gate)} if gate else {}
+        say_json(comparison_document(comparison, observer) | judged, failure)
     else:
         _print_comparison(comparison, observer)
+    exit_on(failure)
+    if gate and json:
+        warn(finding)  # A log that keeps no JSON must still show how little a pass may mean.
+    elif gate:
+        say(f"\n{finding}")
 
 
 def print_groups(groups: Sequence["Group"]) -> None:
@@ -222,6 +237,8 @@ def _print_comparison(comparison: "Comparison", observer: "Observer") -> None:
         say()
         _print_difference(result)
         say()
+        _print_efforts(result)
+        say()
         _print_differing(result)
         say()
         print_failure_comparison(FailureComparison.of(result, observer))
@@ -259,6 +276,31 @@ def _print_difference(comparison: "Comparison") -> None:
     say_table(header, rows, right=header[1:3])
     if note := comparison.interval_note(*SCOPE_WORDS):
         say(f" {note}")
+
+
+def _print_efforts(comparison: "Comparison") -> None:
+    from generator.analysis.summaries import cost_note, effort_text
+    from generator.analysis.tradeoffs import COMPARED_EFFORTS, EffortComparison
+
+    rows, notes = [], []
+    for name in COMPARED_EFFORTS:
+        here, beyond = (EffortComparison(comparison, name, scope) for scope in SCOPE_WORDS)
+        row = [here.what, *(effort_text(name, value) for value in here.per_trial)]
+        row.append("–" if here.ratio is None else _ratio_text(here.ratio))
+        for interval in (here.bounded_interval, beyond.bounded_interval):
+            unknown = "too few" if here.values else "–"
+            row.append(" to ".join(map(_ratio_text, interval)) if interval else unknown)
+        rows.append(row)
+        if here.values and here.left_out_text:
+            notes.append(f"The {here.what} leaves out {here.left_out_text}.")
+    header = ["per trial", "A", "B", "A ÷ B", "95%, these tasks", "tasks like these"]
+    say_table(header, rows, right=header[1:])
+    for note in filter(None, [*notes, cost_note(comparison.a.fair + comparison.b.fair)]):
+        say(f" {note}")
+
+
+def _ratio_text(ratio: float) -> str:
+    return f"{ratio:,.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
 
 
 def _print_differing(comparison: "Comparison") -> None:

@@ -2,7 +2,8 @@
 
 import shlex
 import sys
-from dataclasses import fields
+from collections import Counter
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -118,7 +119,8 @@ def run(
         float | None, Option(min=0, metavar="USD", help="Start no trial once this is spent.")
     ] = None,
     fail_under: Annotated[
-        float | None, Option(min=0, max=1, metavar="RATE", help="Exit 1 below this pass rate.")
+        float | None,
+        Option(min=0, max=1, metavar="RATE", help="Exit 1 if the installed version passes less."),
     ] = None,
     keep_workspace: Annotated[
         bool, Option("--keep-workspace", help="Keep each workspace as the agent left it.")
@@ -191,14 +193,17 @@ def how_to_enter(folder: Path) -> str:
 
 def _print_preview(preview: "RunPreview", options: "RunOptions", json: bool) -> None:
     if json:
-        plan = {"to_run": preview.to_run, "tasks": preview.tasks, "skipped": preview.skipped}
-        say_json({"dry_run": True} | plan)
+        each = preview.forecast.tasks
+        tasks = [asdict(t) | {"per_trial": each[t.task]._asdict()} for t in preview.tasks]
+        plan = {"to_run": preview.to_run, "tasks": tasks, "skipped": preview.skipped}
+        say_json({"dry_run": True, **plan, "forecast": _forecast_document(preview)})
         return
     rows = [[t.task, str(t.fair), str(t.to_run), ", ".join(t.first)] for t in preview.tasks]
     say_table(["task", "fair", "to run", "first"], rows, right=["fair", "to run"])
     for task, why in preview.skipped.items():
         say(f"Would skip {task}: it {why}.")
     say(f"Would run {counted(preview.to_run, 'trial')} with {options.harness}.")
+    _print_forecast(preview)
     if preview.must_learn_model:
         say("The CLI's version has changed. If its default model has too, the count starts again.")
 
@@ -209,7 +214,12 @@ def _print_sequence_preview(
     memory, counts = options.memory or "on", preview.sequences
     if json:
         tasks = [{"task": t.task, "to_run": t.to_run, "first": t.first} for t in preview.tasks]
-        plan = {"to_run": preview.to_run, **counts, "tasks": tasks}
+        plan = {
+            "to_run": preview.to_run,
+            **counts,
+            "tasks": tasks,
+            "forecast": _forecast_document(preview),
+        }
         say_json({"dry_run": True, "memory": memory == "on", **plan})
         return
     rows = [[t.task, str(t.to_run), ", ".join(t.first)] for t in preview.tasks]
@@ -221,6 +231,25 @@ def _print_sequence_preview(
         f"with {options.harness}, memory {memory}. "
         f"Sequences: {counts['complete']} complete, {counts['resumed']} to resume."
     )
+    _print_forecast(preview)
+
+
+def _forecast_document(preview: "RunPreview") -> dict[str, object]:
+    basis = preview.forecast.basis if preview.to_run else "No trial would be paid for."
+    return preview.total._asdict() | {"basis": basis}
+
+
+def _print_forecast(preview: "RunPreview") -> None:
+    from generator.analysis.summaries import effort_text
+
+    if not preview.to_run:
+        return
+    cost, time = (
+        f"{'' if value is None else 'about '}{effort_text(name, value)}"
+        for name, value in preview.total._asdict().items()
+    )
+    say(f"Cost: {cost}. The agent's time, one trial after another: {time}.")
+    say(preview.forecast.basis)
 
 
 def _print_trials(
@@ -232,19 +261,22 @@ def _print_trials(
     json: bool,
 ) -> LabError | None:
     """Prints a batch of trials, and returns the failure with which the command should end."""
-    from generator.analysis.documents import summary_document
-    from generator.analysis.summaries import group_trials, why_under_rate
+    from generator.analysis.documents import rate_gate_document, summary_document
+    from generator.analysis.summaries import RateGate, group_trials
     from runner.records.store import why_not_passed
 
     groups, trials = group_trials(result.pooled, catalog), result.batch.trials
-    if failure is None and (why := why_under_rate(groups, options.fail_under)):
-        failure = GateFailed(why)
+    gate = None
+    if failure is None and options.fail_under is not None:
+        gate = RateGate(options.fail_under, group_trials(result.judged, catalog), result.expected)
+        failure = None if gate.is_met else GateFailed(gate.sentence)
     if json:
         document = {
             "batch": result.batch_id,
             "trials": [_trial_document(lab, trial) for trial in trials],
             "stopped": result.batch.stopped,
             "skipped": result.skipped,
+            **({"fail_under": rate_gate_document(gate)} if gate else {}),
         }
         say_json(document | summary_document(groups), failure)
     elif options.rehearse:
@@ -266,6 +298,12 @@ def _print_trials(
             )
         if lines := lines + _flag_lines(lab, trials):
             say("\n".join(["", *lines]))
+        if gate and gate.is_met:
+            say(f"\n{gate.sentence}")
+    if gate and options.shard:
+        warn(
+            f"Shard {options.shard} judges only the trials that it has. Judge them all once merged."
+        )
     return failure
 
 
@@ -303,6 +341,7 @@ def _print_steps(
 
 def _print_remarks(lab: "Lab", options: "RunOptions", result: "RunResult") -> None:
     """Prints what follows the result, on standard error."""
+    from runner.harnesses.registry import NOT_WRITTEN
     from runner.records.store import why_not_passed
     from runner.workspace.files import kept_workspaces
 
@@ -311,6 +350,13 @@ def _print_remarks(lab: "Lab", options: "RunOptions", result: "RunResult") -> No
             warn(f"Excluded: {_report(lab, trial)}  ({why_not_passed(trial.result)})")
         if (kept_workspaces() / trial.id).exists():
             warn(f"Workspace kept: {kept_workspaces() / trial.id}")
+    trials = result.batch.trials
+    for text, count in Counter(text for trial in trials for text in trial.result.warnings).items():
+        # An agent that never writes a file is not at fault, though that may be why a budget stops.
+        if not text.startswith(NOT_WRITTEN) or count < len(trials) or result.batch.stopped:
+            first = next(trial for trial in trials if text in trial.result.warnings)
+            more = f" and {count - 1:,} more" if count > 1 else ""
+            warn(f"Warning: {_report(lab, first)}{more}  ({text})")
     if result.batch.stopped and not result.batch.unfair:
         warn(f"{result.batch.stopped}\n{_how_to_resume(options)}")
 

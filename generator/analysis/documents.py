@@ -17,7 +17,8 @@ from generator.analysis.leaderboards import Leaderboard, RankedEntries, leaderbo
 from generator.analysis.observations import Observation, Observer
 from generator.analysis.sequences import SequenceGroup, sequence_document
 from generator.analysis.subjects import Subject
-from generator.analysis.summaries import Group, Total, TrialFigures, totals_of
+from generator.analysis.summaries import Group, RateGate, Total, TrialFigures, total_of, totals_of
+from generator.analysis.tradeoffs import COMPARED_EFFORTS, EffortComparison, WorseGate
 
 
 def summary_document(
@@ -54,9 +55,40 @@ def comparison_document(comparison: Comparison, observer: Observer) -> dict[str,
         ],
         "only_a": [group.task for group in comparison.only_a],
         "only_b": [group.task for group in comparison.only_b],
-        "parts": [_kind(p.a) | _sides(p) | _difference(p) for p in comparison.parts],
+        "parts": [_kind(p.a) | _sides(p) | _difference(p) | _efforts(p) for p in comparison.parts],
+        **_efforts(comparison),
         "notes": comparison.notes,
         "failures": _failures_document(FailureComparison.of(comparison, observer)),
+    }
+
+
+def worse_gate_document(gate: WorseGate) -> dict[str, Any]:
+    """Returns the `fail_if_worse` of `compare --json`."""
+    parts = zip(
+        gate.comparison.results, gate.decisions, gate.p_values, gate.shortfalls, strict=True
+    )
+    return {
+        "decision": gate.decision,
+        "sentence": " ".join(gate.sentences),
+        "parts": [
+            _kind(result.a) | {"decision": decision, "p": p, "may_be_worse_by": most}
+            for result, decision, p, most in parts
+        ],
+    }
+
+
+def rate_gate_document(gate: RateGate) -> dict[str, Any]:
+    """Returns the `fail_under` of `run --json`."""
+    total = total_of(gate.measured) if gate.measured else None
+    return {
+        "rate": gate.least,
+        "met": gate.is_met,
+        "pass_rate": gate.pass_rate,
+        "trials": total.trials if total else 0,
+        "passed": total.passed if total else 0,
+        "harness_versions": total.harness_versions if total else [],
+        "unmeasured": gate.unmeasured,
+        "sentence": gate.sentence,
     }
 
 
@@ -219,6 +251,21 @@ def _difference(comparison: Comparison) -> dict[str, Any]:
         "order_could_change": comparison.order_could_change,
         "sentence": comparison.sentence,
     }
+
+
+def _efforts(comparison: Comparison) -> dict[str, Any]:
+    def figures(name: str) -> dict[str, Any]:
+        here = EffortComparison(comparison, name, "these-tasks")
+        return {
+            **dict(zip("ab", here.per_trial, strict=True)),
+            "ratio": here.ratio,
+            "interval": EffortComparison(comparison, name, "tasks-like-these").bounded_interval,
+            "interval_these_tasks": here.bounded_interval,
+            "tasks": len(here.values),
+            "left_out": dict(zip("ab", here.left_out, strict=True)),
+        }
+
+    return {name: figures(name) for name in COMPARED_EFFORTS}
 
 
 def _subject_document(subject: Subject) -> dict[str, Any]:

@@ -53,7 +53,8 @@ def subjects_of(trials: Sequence[StoredTrial]) -> list[Subject]:
     ]
     models: dict[object, set[str | None]] = defaultdict(set)
     for trial, setup in zip(trials, setups, strict=True):
-        if trial.result.model or not trial.excluded:
+        # A command that is cut short may not get to name its model, and its failure must count.
+        if trial.result.model or not (trial.excluded or trial.result.warnings):
             models[setup].add(trial.result.model)
     keys, testing = [], set()
     for trial, setup in zip(trials, setups, strict=True):

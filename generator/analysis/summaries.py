@@ -506,14 +506,48 @@ def _spellings(subject: Subject, version: str | None) -> frozenset[str]:
     )
 
 
-def why_under_rate(groups: Sequence[Group], least: float | None) -> str | None:
-    """Says why the mean pass rate of the groups fails `--fail-under`, if it does."""
-    if least is None:
-        return None
-    rates = [group.pass_rate for group in groups if group.pass_rate is not None]
-    if not rates:
-        return "No fair trial, so --fail-under is not met."
-    rate = sum(rates) / len(rates)
-    if round(rate, 9) < least:
-        return f"The pass rate, {percent(rate)}, is under {percent(least)} (--fail-under)."
-    return None
+@dataclass(frozen=True)
+class RateGate:
+    """What `run --fail-under` makes of the installed version's trials."""
+
+    least: float
+    groups: Sequence[Group]
+    expected: Sequence[str]
+    """The tasks that must each have a fair trial, or a few could speak for all."""
+
+    @cached_property
+    def measured(self) -> list[Group]:
+        return [group for group in self.groups if group.fair]
+
+    @property
+    def unmeasured(self) -> list[str]:
+        tasks = {group.task for group in self.measured}
+        return [task for task in self.expected if task not in tasks]
+
+    @property
+    def pass_rate(self) -> float | None:
+        return total_of(self.measured).pass_rate if self.measured else None
+
+    @property
+    def is_met(self) -> bool:
+        rate = self.pass_rate
+        return rate is not None and round(rate, 9) >= self.least and not self.unmeasured
+
+    @property
+    def sentence(self) -> str:
+        """Says whether it is met, and on which trials."""
+        if self.pass_rate is None:
+            return "No fair trial of the installed version, so --fail-under is not met."
+        total, rate, least = total_of(self.measured), percent(self.pass_rate), percent(self.least)
+        tasks = counted(len({group.task for group in self.measured}), "task")
+        versions = listed(total.harness_versions)
+        who = "It" if versions == "unknown" else f"Version {versions}"
+        basis = f"{who} passed {total.counts_text} on {tasks}."
+        if round(self.pass_rate, 9) < self.least:
+            return f"The pass rate, {rate}, is under {least} (--fail-under). {basis}"
+        if missing := self.unmeasured:
+            return (
+                f"The installed version has no fair trial of {counted(len(missing), 'task')} "
+                f"({listed(missing)}), so --fail-under is not met. {basis}"
+            )
+        return f"The pass rate, {rate}, is not under {least} (--fail-under). {basis}"

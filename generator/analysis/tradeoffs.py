@@ -5,17 +5,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, floor, inf, log10
 from statistics import fmean
-from typing import TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from generator.analysis.comparisons import Comparison
-from generator.analysis.statistics import ALPHA, Interval, Paired, Scope, trials_per_task, wilson
+from generator.analysis.statistics import (
+    ALPHA,
+    Interval,
+    Paired,
+    PassCount,
+    Scope,
+    holm,
+    trials_per_task,
+    two_sided_p,
+    wilson,
+)
 from generator.analysis.summaries import EFFORT_NAMES, Group, effort_measures
-from generator.analysis.wording import sentence_list
+from generator.analysis.wording import listed, p_value, percent, sentence_list
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
 PairedValues: TypeAlias = Sequence[tuple[Sequence[float], Sequence[float]]]
 """For each task, the values of A's trials and of B's: at least one of each."""
+Decision = Literal["worse", "too_little_evidence", "inconclusive", "better"]
+"""From the gravest."""
+COMPARED_EFFORTS = ("cost_usd", "duration_s")
 _SHUFFLES = 3_999
 _MOST_KEYS_AT_ONCE = 1_000_000
 _MOST_DECIMALS = 8
@@ -51,6 +64,25 @@ class EffortComparison:
     def means(self) -> tuple[float, float]:
         """Returns what a trial of A and of B took. It needs at least one of `values`."""
         return _means(self.values)
+
+    @property
+    def per_trial(self) -> tuple[float | None, float | None]:
+        """Returns `means`, or if no task has values of both, what each side recorded alone."""
+        if self.values:
+            return self.means
+        a, b = (effort_measures(side.fair)[self.name] for _, side in self.comparison.sides)
+        return a.per_trial, b.per_trial
+
+    @property
+    def ratio(self) -> float | None:
+        """Returns A's mean divided by B's, if some task has values of both."""
+        return self.means[0] / self.means[1] if self.values else None
+
+    @property
+    def bounded_interval(self) -> Interval | None:
+        """Returns `interval`, unless the trials are too few to give it two ends."""
+        is_bounded = self.values and self.interval.low > 0 and self.interval.high < inf
+        return self.interval if is_bounded else None
 
     @cached_property
     def means_with_excluded(self) -> tuple[float, float] | None:
@@ -112,6 +144,83 @@ class EffortComparison:
                 yield f"{counted(blank, 'trial')} of {name} with no recorded {self.what}"
             if rest := left - blank:
                 yield f"{counted(rest, 'trial')} of {name} on tasks where {other} recorded none"
+
+
+@dataclass(frozen=True)
+class WorseGate:
+    """What `compare --fail-if-worse` makes of a comparison. A is judged, on these tasks.
+
+    Each suite and eval type is tested apart, with Holm's correction for their number.
+    """
+
+    comparison: Comparison
+
+    @cached_property
+    def decisions(self) -> list[Decision]:
+        """Returns the decision of each of the comparison's results."""
+        return [self._decide(at, result) for at, result in enumerate(self.comparison.results)]
+
+    @property
+    def decision(self) -> Decision:
+        """Returns the gravest of the decisions."""
+        return min(self.decisions, key=get_args(Decision).index)
+
+    @cached_property
+    def p_values(self) -> list[float]:
+        return holm([result.p("these-tasks") for result in self.comparison.results])
+
+    @cached_property
+    def shortfalls(self) -> list[float]:
+        """Returns for each result how far A's pass rate may be below B's."""
+        return [
+            max(0, shortfall(result.counts, result.interval("these-tasks"), "these-tasks"))
+            for result in self.comparison.results
+        ]
+
+    @property
+    def sentences(self) -> Iterator[str]:
+        """Says what was decided, and how little a pass may show."""
+        whole = self.comparison
+        for at, result in enumerate(whole.results):
+            where = f" on {result.a.suite_words}" if whole.parts else ""
+            yield f"--fail-if-worse{where}: {self._finding(at, result)}"
+        if self.decision == "worse":
+            return
+        if whole.only_b:
+            tasks = listed(group.task_name for group in whole.only_b)
+            yield (
+                f"Not judged: {counted(len(whole.only_b), 'task')} with fair trials of "
+                f"{whole.b_name} and none of {whole.a_name} ({tasks})."
+            )
+        if excluded := sum(len(group.excluded) for group in whole.a_groups):
+            yield f"Not judged: {counted(excluded, 'excluded trial')} of {whole.a_name}."
+
+    def _decide(self, at: int, result: Comparison) -> Decision:
+        if self.p_values[at] < ALPHA:
+            return "worse" if result.difference < 0 else "better"
+        all_failed = [(PassCount(0, a.trials), b) for a, b in result.counts]
+        p_values = [each.p("these-tasks") for each in self.comparison.results]
+        p_values[at] = two_sided_p(all_failed, "these-tasks")
+        return "inconclusive" if holm(p_values)[at] < ALPHA else "too_little_evidence"
+
+    def _finding(self, at: int, result: Comparison) -> str:
+        a, b, decision = result.a_name, result.b_name, self.decisions[at]
+        figures = f"{percent(result.a.pass_rate)} against {percent(result.b.pass_rate)}"
+        figures += f", {p_value(self.p_values[at])}"
+        if self.comparison.parts:
+            figures += f" as one of {len(self.p_values)} tests"
+        if decision in ("worse", "better"):
+            return f"{a} is {decision} than {b} on these tasks ({figures})."
+        trials = f"{result.a.trials:,} against {counted(result.b.trials, 'trial')}"
+        if decision == "too_little_evidence":
+            return (
+                f"too little evidence. With {trials}, {a} would not be found worse than {b} "
+                "even if it had failed every one. Run more trials of both."
+            )
+        return (
+            f"inconclusive. {a} is not shown to be worse than {b} ({figures}), but with {trials} "
+            f"it may be up to {ceil(round(100 * self.shortfalls[at], 6))} points worse."
+        )
 
 
 def recorded(name: str, trials: Sequence[StoredTrial]) -> list[float]:

@@ -84,6 +84,8 @@ class Output:
     exit_code: int | None
     """None if the runner ended it."""
     home: Path
+    tmp: Path | None = None
+    """The folder that holds `Job.prompt_file`, and that the CLI could write."""
 
 
 @dataclass
@@ -110,6 +112,8 @@ class Reading:
     """The reasoning effort, if the CLI says."""
     questions: list[str] = field(default_factory=list)
     """What the agent asked its user through a tool, and not in its last message."""
+    warnings: list[str] = field(default_factory=list)
+    """What of the CLI's output could not be read. They change no ending, and quote none of it."""
 
 
 @dataclass(frozen=True)

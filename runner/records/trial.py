@@ -268,6 +268,8 @@ class Trial(Grading):
     reason: Reason | None = None
     """Why an `error` is excluded."""
     errors: list[str] = []
+    warnings: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    """What of the agent's own account, such as its usage, was absent or could not be read."""
     resets_at: str | None = None
     """When the usage limit that ended it would be lifted, in the CLI's words."""
     changed_files: list[str] = []

@@ -42,9 +42,14 @@ def test_workers_get_the_bundle_and_return_the_record_and_keep_their_login(lab, 
     lab.add_task(setup=["mkdir env"])
     fix = commit(lab.base / "sources/add", {"calc.py": "def add(a, b):\n    return a + b\n"})
     lab.edit_task(reference_artifact={"type": "commit", "commit": fix})
-    lab.add_harness(command=f'{FIX}; echo "$WORKER $KEY"', pass_env=["WORKER", "KEY"])
+    command = f"""{FIX}; echo "$WORKER $KEY"; echo '{{"cost_usd": 2}}' > "$EVALLAB_USAGE" """
+    version = 'basename "$(dirname "$HOME")"'
+    lab.add_harness(command=command, version_command=version, pass_env=["WORKER", "KEY"])
     remote = ["--scheduler", cluster.address, "--progress", "json"]
-    events = map(json.loads, run(lab, "--trials", 3, *remote).stderr.splitlines())
+    events = map(
+        json.loads, run(lab, "--trials", 3, "--fail-under", 1, *remote).stderr.splitlines()
+    )
+    assert {(r["harness_version"], r["usage"]["cost_usd"]) for r in lab.results()} == {("first", 2)}
     assert [(r["outcome"], said(r)) for r in lab.results()] == 3 * [
         ("passed", "first [redacted]\n")
     ]

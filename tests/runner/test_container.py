@@ -53,10 +53,16 @@ def test_every_stage_runs_in_the_image_and_the_record_names_it(lab, podman):
     )
     lab.env["KEY"] = "a-secret-of-the-agent"
     looks = f'echo "$FROM $LINES $KEY"; cat {shlex.quote(str(bundle))}/*.patch; : > "$HOME/x"'
-    lab.add_harness(command=f"{INSIDE} && {FIX}; echo new > made; {looks}", pass_env=["KEY"])
+    write_files(
+        lab.root, {"report.sh": 'echo \'{"cost_usd": 2}\' > "${EVALLAB_USAGE:-/dev/null}"; toy'}
+    )
+    report = f"sh {shlex.quote(str(lab.root / 'report.sh'))}"
+    command = f"{INSIDE} && {FIX}; {report} > made; {looks}"
+    lab.add_harness(command=command, version_command=report, pass_env=["KEY"])
     run(lab, "--keep-workspace")
     (result,) = lab.results()
     assert (result["outcome"], result["changed_files"]) == ("passed", ["calc.py", "made"])
+    assert (result["harness_version"], result["usage"]["cost_usd"]) == ("1.2.3", 2)
     assert said(result) == "image one\n'two' [redacted]\n"
     assert log(result, 1).split()[-3:] == [str(host_interfaces()), "1", "unset"]
     digest, image_id = podman("image", "inspect", "--format={{.Digest}} {{.Id}}", IMAGE).split()

@@ -3,8 +3,10 @@ import pytest
 from generator.analysis.comparisons import compare
 from generator.analysis.leaderboards import leaderboards
 from generator.analysis.pins import ClaimEvidence
+from generator.analysis.tradeoffs import WorseGate
 from generator.gates.reports import check_report
 from runner.records.errors import BadInput
+from runner.records.trial import Usage
 from tests.generator.analysis.test_claims import judged
 
 
@@ -269,3 +271,44 @@ def test_an_interval_that_reaches_zero_beside_a_lead_is_explained(lab, made):
     assert "the exact test decides" in lab.evallab("compare", "alpha", "beta").stdout
     claim = judged(made, harness="alpha", tasks=["t*"], better_than="beta")
     assert "the exact test decides" in claim.sentence, claim.problems
+
+
+def test_fail_if_worse_judges_a_and_gives_cost_and_time(lab, made):
+    fill(made, "old", ["PPPP"] * 6, usage=Usage(cost_usd=0.5), duration_s=30)
+    fill(made, "new", ["PFFF"] * 6, usage=Usage(cost_usd=1))
+    found = lab.json("compare", "new", "old", "--fail-if-worse", status=1)
+    assert (found["ok"], found["fail_if_worse"]["decision"]) == (False, "worse")
+    assert "new/m1 is worse than old/m1" in found["error"]
+    cost, time = found["cost_usd"], found["duration_s"]
+    assert (cost["a"], cost["b"], cost["ratio"], cost["interval"]) == (1, 0.5, 2, [2, 2])
+    assert (time["a"], time["b"], time["ratio"], time["interval"]) == (None, 30, None, None)
+    text = " ".join(lab.evallab("compare", "old", "new", "--fail-if-worse").stdout.split())
+    assert "cost $0.50 $1.00 0.50 0.50 to 0.50" in text
+    assert "time 30 s unknown – – –" in text
+    assert "old/m1 is better than new/m1" in text
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "decision", "words"),
+    [
+        (["F", "F"], ["P", "P"], "too_little_evidence", "even if it had failed every one"),
+        (["PPPP"] * 6, ["FFFF"] * 6, "better", "is better"),
+        (["FFFF"] * 6, ["FFFF"] * 6, "too_little_evidence", "24 against 24 trials"),
+        (["PPPP"] * 6, ["PPPP"] * 6, "inconclusive", "up to 14 points worse"),
+        (["PPPP"] * 5 + ["EE"], ["PPPP"] * 6, "inconclusive", "Not judged: 1 task"),
+    ],
+)
+def test_a_gate_that_passes_says_how_little_that_shows(made, ours, theirs, decision, words):
+    fill(made, "new", ours)
+    fill(made, "old", theirs)
+    gate = WorseGate(compare("new", "old", *made.loaded()))
+    assert gate.decision == decision
+    assert words in " ".join(gate.sentences)
+
+
+def test_a_gain_in_one_suite_hides_no_loss_in_another(made):
+    for suite, ours, theirs in [("up", "PPPPPPPP", "FFFFFFFF"), ("down", "FFFFF", "PPPPP")]:
+        fill(made, "new", [ours], suite=suite)
+        fill(made, "old", [theirs], suite=suite)
+    gate = WorseGate(compare("new", "old", *made.loaded()))
+    assert (gate.decision, gate.decisions) == ("worse", ["worse", "better"])
