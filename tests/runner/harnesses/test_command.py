@@ -12,6 +12,7 @@ from runner.harnesses.registry import ShellCommand
 from runner.records.errors import CannotRun
 from runner.records.trial import Usage
 from tests.generator.rounds import reply
+from tests.project.manual import blocks
 from tests.runner.helpers import run, stored_text
 from tests.support import FIX, write_files
 from tests.synthetic import Synthetic
@@ -67,10 +68,26 @@ def test_usage_and_transcript_add_up_over_turns_and_pay_for_a_judge(lab):
     assert preview["forecast"]["duration_s"] == pytest.approx(3 * result["duration_s"])
     assert "about $1.00" in run(lab, "--add", 9, "--max-trials", 2, "--dry-run").stdout
 
-    Synthetic(lab.root).trials("add", "PP")
+    Synthetic(lab.root).task("scored")
+    Synthetic(lab.root).trials("scored", "PP")
     lab.add_harness("critic", f"{usage}; echo '{reply(4)}'")
     judged = lab.evallab("judge", "--harness", "critic", "--budget", 0.2)
     assert "$0.25 spent of $0.20" in judged.stdout + judged.stderr
+
+
+def test_the_manuals_agent(lab):
+    lab.add_task(draft=True, reference_artifact=None)
+    (script,) = (block for block in blocks("harnesses.md", "python") if "EVALLAB_USAGE" in block)
+    (settings,) = (block for block in blocks("harnesses.md", "yaml") if "agent.py" in block)
+    write_files(lab.home, {"my-agent/agent.py": script})
+    write_files(lab.root, {"evallab.yaml": settings})
+    assert not lab.evallab("run", "add", "--harness", "my-agent").stderr
+    (result,) = lab.results()
+    assert (result["harness_version"], result["model"], result["tool_calls"]) == (
+        "0.3.0",
+        "my-model",
+        1,
+    )
 
 
 def test_fail_under_judges_the_installed_version_only(lab):
