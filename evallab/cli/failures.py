@@ -180,6 +180,9 @@ def _print_causes(explanation: "Explanation") -> None:
         share, line = percent(len(failures) / len(explanation.failed)), commonest_line(failures)
         said = f"{line.times:,} like: {_brief(line.text, 70)}" if line else ""
         rows.append([name, f"{len(failures):,}", share, said])
+        for behaviour, counts in explanation.typical_of(name):
+            others = f"as did {counts.second} other trials"
+            rows.append(["", "", "", f"{counts.first} {behaviour.marked_words}, {others}"])
     if rows:
         say()
         say_table(["cause", "failures", "share", ""], rows, right=["failures", "share"])

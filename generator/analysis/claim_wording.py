@@ -232,7 +232,7 @@ def _failure_sentences(support: ClaimSupport) -> Iterator[str]:
     if explanation and claim.cause:
         failures = f"{support.seen:,} of its {counted(len(explanation.failed), 'failure')}"
         most = ", more than had any other cause" if claim.seen is None else ""
-        yield f"In {failures}, {CAUSES[claim.cause]} ({claim.cause}){most}."
+        yield f"In {failures}, {CAUSES[claim.cause]}{most}."
     if explanation and count:
         failed, passed = count.in_failed, count.in_passed
         passes = f", and in {passed} pass{'' if passed.of == 1 else 'es'}" if passed.of else ""

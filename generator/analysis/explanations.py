@@ -23,10 +23,12 @@ from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
 LINK_NOTE = (
-    '"Goes with" compares passes and failures of the same task, and is corrected for testing many '
-    "behaviours. It does not show that one causes the other."
+    '"Goes with" compares passes and failures of the same task, is corrected for testing many '
+    "behaviours, and does not show that one causes the other. A behaviour can be far commoner in "
+    "failures and show no link, if it comes with the tasks that fail."
 )
 _CAUSES_IN_A_SENTENCE = 3
+_FEWEST_TO_BE_TYPICAL = 5
 
 
 class Observed(NamedTuple):
@@ -160,6 +162,21 @@ class Explanation:
         seen = (each for each in self.behaviours if each.in_failed.seen or each.in_passed.seen)
         return sorted(seen, key=lambda each: (each.goes_with != "failing", -each.in_failed.seen))
 
+    def typical_of(self, cause: CauseName) -> list[tuple[Behaviour, Difference]]:
+        """Returns the behaviours that most failures of a cause show, and few other trials.
+
+        That only describes them: it takes no account of their tasks.
+        """
+        own = self.causes[cause]
+        others = [e for e in self.trials if not (e.found.cause and e.found.cause.name == cause)]
+        found = []
+        for count in self.seen_behaviours if len(own) >= _FEWEST_TO_BE_TYPICAL else ():
+            each = Difference.of(own, others, _shows_behaviour(count.behaviour.name))
+            (seen, of), (elsewhere, rest) = each.first, each.second
+            if 3 * seen >= 2 * len(own) and rest and seen * rest >= 2 * elsewhere * of:
+                found.append((count.behaviour, each))
+        return found
+
     @cached_property
     def failing_tests(self) -> list[tuple[Group, NamedTrials]]:
         """Returns the test or check of each task that failed most, the most often failed first."""
@@ -175,10 +192,12 @@ class Explanation:
         trials = counted(len(self.trials), "fair trial")
         if not self.failed:
             return f"failed none of its {trials}." if self.trials else "has no fair trial."
-        shown = list(self.causes.items())[:_CAUSES_IN_A_SENTENCE]
+        shown = list(self.causes.items())
+        if len(shown) > _CAUSES_IN_A_SENTENCE + 1:
+            del shown[_CAUSES_IN_A_SENTENCE:]
         parts = [f"in {len(each):,}, {CAUSES[name]}" for name, each in shown]
         if rest := len(self.failed) - sum(len(each) for _, each in shown):
-            parts.append(f"{rest:,} had {'another cause' if rest == 1 else 'other causes'}")
+            parts.append(f"{rest:,} had other causes")
         return f"failed {len(self.failed):,} of {trials}: {'; '.join(parts)}."
 
     @property
@@ -195,7 +214,9 @@ class Explanation:
     def unsplit_note(self) -> str:
         """Returns a warning if `partly_fixed` may rest on tests that needed no fix, or else ""."""
         if any(each.trial.result.imported and _is_unsplit(each) for each in self.failed):
-            return "Its source does not say which tests passed before, so all count as the task's."
+            return (
+                "Some of the tests that it passed may have needed no work: its source does not say."
+            )
         return ""
 
     def notes(self, observer: Observer) -> Iterator[str]:

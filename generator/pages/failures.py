@@ -29,6 +29,7 @@ from generator.pages import addresses, cells
 from generator.pages.evidence import SiteEvidence, group_address
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Inline, Link, PassBar, Strong, joined
+from runner.records.claim import CauseName
 from runner.records.text import counted
 
 _MOST_TESTS = 10
@@ -65,6 +66,7 @@ def how_it_fails(evidence: SiteEvidence, subject: Subject) -> Iterator[b.Block]:
     yield b.Paragraph(failure_sentence(explanation, "It"))
     if explanation.failed:
         yield _causes_table(evidence, explanation)
+        yield from _claim_to_copy(evidence, explanation)
     if explanation.seen_behaviours:
         yield b.Heading("Behaviours", "behaviours", level=3)
         yield _behaviours_table(evidence, explanation)
@@ -77,7 +79,6 @@ def how_it_fails(evidence: SiteEvidence, subject: Subject) -> Iterator[b.Block]:
         yield b.Paragraph(["Each has a pass beside a failure: ", joined(links), more, "."])
     if notes := list(explanation.notes(evidence.observer)):
         yield b.Paragraph(" ".join(notes), "small")
-    yield from _claim_to_copy(evidence, explanation)
 
 
 def how_they_differ(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.Block]:
@@ -153,15 +154,22 @@ def _causes_table(evidence: SiteEvidence, explanation: Explanation) -> b.Table:
     for name, failures in explanation.causes.items():
         share, line = Share(len(failures), len(explanation.failed)), commonest_line(failures)
         trials = _trials_address(evidence, explanation.capability.subject, f"cause:{name}")
-        said: Inline = ""
+        said: list[Inline] = []
         if line:
             one = Link("read one", addresses.trial_address(line.trial))
             said = [Code(line.text[:160]), Aside([f"{line.times:,} like this: ", one])]
+        said += _typical_lines(explanation, name, trials)
         label: Inline = [Link(Cause(name).title, trials), Aside(name)]
         rows.append([label, _bar(share, "bad", trials), percent(share.seen / share.of), said])
-    columns = ["Cause", "Failures", "Share", "Its commonest line"]
+    columns = ["Cause", "Failures", "Share", "What they share"]
     kept = len(columns) - (not any(row[-1] for row in rows))
     return b.Table("Causes", columns[:kept], [row[:kept] for row in rows], ["Share"], "bars")
+
+
+def _typical_lines(explanation: Explanation, cause: CauseName, trials: str) -> Iterator[Inline]:
+    for behaviour, counts in explanation.typical_of(cause):
+        these = Link(str(counts.first), addresses.narrowed(trials, f"behaviour:{behaviour.name}"))
+        yield Aside([these, f" {behaviour.marked_words}, as did {counts.second} other trials."])
 
 
 def _behaviours_table(evidence: SiteEvidence, explanation: Explanation) -> b.Table:
@@ -176,7 +184,7 @@ def _behaviours_table(evidence: SiteEvidence, explanation: Explanation) -> b.Tab
         ]
 
     columns = ["Behaviour", "In failures", "In passes", "Within tasks"]
-    return b.Table("Behaviours", columns, [*map(row, explanation.seen_behaviours)])
+    return b.Table("Behaviours", columns, [*map(row, explanation.seen_behaviours)], style="shares")
 
 
 def _failing_tests(evidence: SiteEvidence, explanation: Explanation) -> Iterator[b.Block]:
@@ -210,13 +218,13 @@ def _claim_to_copy(evidence: SiteEvidence, explanation: Explanation) -> Iterator
     harness = evidence.typed_names[explanation.capability.subject]
     keys = {"harness": harness, "suite": suite, "cause": name, "seen": seen}
     how: Inline = [
-        "Put this in a file in the lab's ",
-        Code("site_src/reports/"),
-        ", and run ",
-        Code("evallab build"),
-        ". Any other cause will do, or ",
-        Code("behaviour: NAME"),
-        " with its count of failures.",
+        ["Save this in the lab as ", Code("site_src/reports/NAME.md"), ", and run "],
+        [Code("evallab build"), ". Any other cause will do, or ", Code("behaviour: NAME")],
+        [
+            " with its count of failures. ",
+            Code("evallab report new NAME"),
+            " drafts a whole report.",
+        ],
     ]
     fence = f"```claim\n{yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)}```"
     yield b.Folded("Publish a checked claim", [b.Paragraph(how), b.Verbatim(fence, "command")])

@@ -128,7 +128,7 @@ class Table:
     rows: Sequence[Sequence[Inline]]
     figures: Collection[str] = ()
     """The columns to align right."""
-    style: Literal["", "sortable", "grid", "bars", "sides"] = ""
+    style: Literal["", "sortable", "grid", "bars", "shares", "sides"] = ""
     facets: Sequence[Sequence[str]] = ()
     """For each row, the values of `?only=` in the page's address that keep it."""
 

@@ -20,6 +20,7 @@ TOKEN_FIELDS = ("input", "cache_read", "cache_write", "output")
 Sha256 = Annotated[str, hex_digits(64)]
 Kind = Literal["agent", "reference", "control", "rehearsal", "step"]
 VariantSetting = Literal["instructions", "skills", "mcp", "files"]
+Side = Literal["control", "treatment"]
 SandboxKind = Literal["bubblewrap", "container", "none"]
 
 
@@ -248,6 +249,16 @@ class Conversation(Stored):
     step: SequenceStep | None = None
 
 
+class ExperimentSlot(Stored):
+    """What a trial of an experiment adds to `result.json`."""
+
+    name: Name
+    round: PositiveInt
+    side: Side
+    terms: dict[str, str]
+    """The plan as it was when the trial ran, so that a later edit shows."""
+
+
 class Trial(Grading):
     """One attempt at one task."""
 
@@ -308,6 +319,7 @@ class Trial(Grading):
     evallab_version: str | None = None
     conversation: Conversation | None = Field(default=None, exclude_if=lambda value: value is None)
     """Absent unless the task has facts, or the trial is a step of a sequence."""
+    experiment: ExperimentSlot | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @property
     def step(self) -> SequenceStep | None:

@@ -124,8 +124,7 @@ def test_claims_on_causes_and_behaviours(careless):
     claim = judged(careless, **every, cause="not_fixed", says="{seen} of {failed}.")
     assert claim.says == "10 of 12."
     assert claim.sentence.endswith(
-        "In 10 of its 12 failures, it fixed no failing test (not_fixed), more than had "
-        "any other cause."
+        "In 10 of its 12 failures, it fixed no failing test, more than had any other cause."
     )
     assert judged(careless, **every, behaviour="never_ran_tests").sentence.endswith(
         "It never ran tests in 6 of 12 failures, and in 0 of 12 passes where that is known. Within "

@@ -68,7 +68,7 @@
     const isTrial = ({ href }) => href.startsWith(`${root}trials/`);
     if (!link || !isTrial(link) || pageOf(link) === pageOf(location)) return;
     if (link.closest(".neighbours")) return;
-    const shown = link.closest("tbody")?.querySelectorAll("tr:not([hidden]) a[href]") ?? [];
+    const shown = link.closest(".sortable tbody")?.querySelectorAll("tr:not([hidden]) a[href]") ?? [];
     const trials = new Map();
     for (const other of [...shown].filter(isTrial)) {
       // Links that read alike, as a behaviour's do, lead to the same kind of place in each trial.
