@@ -115,9 +115,9 @@ def cell(design: Design, rates: Numbers, labs: int) -> tuple[str, bool]:
     text = (
         f"{design.measure}, {design.scope}, {design.tasks} tasks, effect {design.effect}"
         f"{'' if can_plan else ' (warned: too few)'}: false {false:.1%} between equals and "
-        f"{unequal.worse + unequal.no_difference:.1%} otherwise; power {unequal.better:.0%}, stated "
-        f"{power:.0%} (one lab's is off by {miss * 100:.0f}); covers {equal.covered:.1%} and "
-        f"{unequal.covered:.1%}; trials {unequal.share_of_trials:.2f}, and "
+        f"{unequal.worse + unequal.no_difference:.1%} otherwise; power {unequal.better:.0%}, "
+        f"stated {power:.0%} (one lab's is off by {miss * 100:.0f}); covers {equal.covered:.1%} "
+        f"and {unequal.covered:.1%}; trials {unequal.share_of_trials:.2f}, and "
         f"{equal.share_of_trials:.2f} between equals, {equal.no_difference:.0%} no_difference"
     )
     is_honest = max(false, unequal.worse + unequal.no_difference) <= ALPHA + slack

@@ -82,6 +82,7 @@ from runner.records.trial import (
     Container,
     ConventionResult,
     Conversation,
+    ExperimentSlot,
     Fingerprints,
     GivenFile,
     Imported,
@@ -128,6 +129,7 @@ __all__ = [
     "Event",
     "Excluded",
     "Exclusion",
+    "ExperimentSlot",
     "Fact",
     "FailedTest",
     "Fingerprints",
@@ -238,23 +240,23 @@ def trials(
     *,
     harness: str | None = None,
     outcome: str | None = None,
-    cause: str | None = None,
+    cause: str | Sequence[str] = (),
     behaviour: str | Sequence[str] = (),
 ) -> dict[str, Any]:
     """Returns what `evallab trials --json` prints: the trials that fit all that is given."""
     from generator.inquiry import Inquiry
 
     inquiry = Inquiry(lab)
-    found = inquiry.trials(_several(select), harness, outcome, cause, _several(behaviour))
+    found = inquiry.trials(_several(select), harness, outcome, _several(cause), _several(behaviour))
     return {"trials": [inquiry.trial_document(each) for each in found]}
 
 
-def show(lab: Lab, trial: str) -> dict[str, Any]:
+def show(lab: Lab, trial: str, *, step: int | Sequence[int] = ()) -> dict[str, Any]:
     """Returns what `evallab show --json` prints. `trial` is an id, or a part of one."""
     from generator.inquiry import Inquiry
 
     inquiry = Inquiry(lab)
-    return inquiry.show_document(inquiry.show(trial))
+    return inquiry.show_document(inquiry.show(trial), [step] if isinstance(step, int) else step)
 
 
 def _several(names: str | Sequence[str]) -> Sequence[str]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from generator.analysis.capabilities import capabilities
-from generator.analysis.causes import CAUSES, assertion_in
+from generator.analysis.causes import CAUSES
+from generator.analysis.check_output import assertion_in
 from generator.analysis.documents import explanation_document, observation_document
 from generator.analysis.explanations import Explanation, explanations
 from generator.analysis.namesakes import readable_names
@@ -71,23 +72,23 @@ class Inquiry:
         select: Sequence[str] | None,
         harness: str | None,
         outcome: str | None,
-        cause: str | None,
+        causes: Sequence[str],
         behaviours: Sequence[str],
     ) -> list[ListedTrial]:
-        """Lists the agent trials that fit all that is given, by subject, task and time.
+        """Lists the agent trials that have one of the causes and all of the behaviours.
 
         To ask for passes, failures, a cause or a behaviour is to ask among the fair trials, so
         that the list is as long as the count that `explain` gives.
         """
         outcome = outcome and known_name(outcome, OUTCOMES, "outcome")
-        cause = cause and known_name(cause, CAUSES, "cause")
+        either = {known_name(cause, CAUSES, "cause") for cause in causes}
         wanted = {self.observer.behaviour(name).name for name in behaviours}
         trials = select_trials(self._trials, self._catalog, select)
         chosen = {id(t) for t in (require_named_trials(harness, trials) if harness else trials)}
         candidates = [
             (trial, group)
             for group in self._groups
-            for trial in _with_outcome(group, outcome, only_fair=bool(cause or wanted))
+            for trial in _with_outcome(group, outcome, only_fair=bool(either or wanted))
             if id(trial) in chosen
         ]
         self.observer.of_all([trial for trial, _ in candidates])
@@ -98,7 +99,7 @@ class Inquiry:
             each
             for each in listed
             if wanted <= each.found.seen.keys()
-            if not cause or (each.found.cause and each.found.cause.name == cause)
+            if not either or (each.found.cause and each.found.cause.name in either)
         ]
 
     def show(self, part_of_id: str) -> ListedTrial:

@@ -43,7 +43,8 @@ def explain(
         say_json(inquiry.explain_document(found))
         return
     if not found:
-        say("No agent trials yet. Add some with `evallab run` or `evallab import`.")
+        where = " of these tasks" if select else ""
+        say(f"No agent trials{where} yet. Add some with `evallab run` or `evallab import`.")
     for explanation in found:
         _print_explanation(inquiry, explanation)
         say()
@@ -65,7 +66,7 @@ def trials(
         str | None, typer.Option(metavar="O", help="passed, failed, error, excluded or stale.")
     ] = None,
     cause: Annotated[
-        str | None, typer.Option(metavar="C", help="Only failures of this cause.")
+        list[str] | None, typer.Option(metavar="C", help="Only failures of this cause. Repeatable.")
     ] = None,
     behaviour: Annotated[
         list[str] | None,
@@ -79,7 +80,7 @@ def trials(
     from generator.inquiry import Inquiry
 
     inquiry = Inquiry(open_lab(context))
-    found = inquiry.trials(select, harness, outcome, cause, behaviour or [])
+    found = inquiry.trials(select, harness, outcome, cause or [], behaviour or [])
     if json:
         say_json({"trials": [inquiry.trial_document(each) for each in found]})
         return

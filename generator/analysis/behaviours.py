@@ -26,7 +26,7 @@ _EXAMINED_AT_THE_END = 1_500
 _EDITING_TOOL = re.compile(r"edit|patch|replace|write|create_file", re.IGNORECASE)
 _CODE_TOOL = re.compile(r"python|execute_code|run_code")
 _WRITING_TOOLS = {"write", "write_file", "create_file", "create"}
-# These tools' own steps are in no transcript. Claude Code's `Task` and `Agent` show theirs.
+# These tools' own steps are in no transcript. Those of Claude Code's `Task` and `Agent` may be.
 _DELEGATING_TOOLS = {"spawn_agent", "task", "invoke_agent", "delegate_task"}
 _ENDING_TOOLS = {"submit", "finish", "mark_task_complete", "attempt_completion", "end_task"}
 _SUBMITS = re.compile(r"COMPLETE_TASK_AND_SUBMIT|MINI_SWE_AGENT_FINAL_OUTPUT|^submit\s*$")
@@ -46,14 +46,18 @@ _TESTS_PASSED = (
     re.compile(r"\n(?:OK\b|test result: ok)"),
 )
 _NOT_FOUND = re.compile(
-    r"^(?:\S*sh|/\S+)(?::\d+)?: (?:(?:line )?\d+: )?(?:eval: )?(\S+): (?:command )?not found"
-    r"|^zsh:(?:\d+:)? command not found: (\S+)|python[\d.]*: No module named (\w+)"
+    r"^(?:Output: )?(?:\S*sh|/\S+|sudo|make(?:\[\d+\])?)(?::\d+)?: (?:(?:line )?\d+: )?(?:eval: )?"
+    r"(\S+): (?:(?:command )?not found|(?P<path>No such file))"
+    r"|^(?:Output: )?(?:zsh|\(eval\)):(?:\d+:)? command not found: (\S+)"
+    r"|python[\d.]*: No module named (\w+)|^error: Failed to spawn: `(\S+)`"
     r"|^(?:/usr/bin/)?(?:env|timeout): (?:failed to run command )?['‘](\S+)['’]: No such file",
     re.MULTILINE,
 )
 _TIMED_OUT = re.compile(
-    r"[Cc]ommand timed out|[Cc]ommand (?:was automatically cancelled|exceeded time)"
-    r"|terminated command after exceeding timeout|timed out after [\d.]+ seconds"
+    r"^(?:Error: |Output: |\[)?[Cc]ommand (?:timed out|was automatically cancelled|exceeded time)"
+    r"|terminated command after exceeding timeout|' timed out after [\d.]+ seconds\Z"
+    r"|^An error occurred while executing the command: .*timed out after",
+    re.MULTILINE,
 )
 _PACKAGES_STUCK = re.compile(
     r"^E: (?:Could not get lock|Unable to (?:acquire the dpkg|lock)|dpkg was interrupted"
@@ -65,18 +69,26 @@ _MALFORMED = re.compile(
     r"|Previous response had parsing errors|Your output was not formatted correctly"
 )
 _SUCCESS = re.compile(
-    r"\b(?:tests?|checks?|verifications?|suite|cases)(?: \w+){0,2} (?:pass(?:e[sd]|ing)?|green)\b"
-    r"|\b(?:is|are|looks?|been)(?: now| all| fully)? (?:complete[d]?|working|fixed|correct|done"
-    r"|resolved|implemented|verified|good|satisfied|met)\b|\bsuccessfully\b|\d passed\b"
-    r"|\b(?:now works|works (?:correctly|perfectly|as expected)|checks out)"
-    r"|(?:^|\bI(?:'ve| have)? )(?:fixed|implemented|done)\b",
+    r"\b(?:tests?|checks?|verifications?|suite|cases|everything|all(?: \d+)?)`?(?: \w+){0,2} "
+    r"(?:pass(?:e[sd]|ing)?|green)\b|` passes\b|[1-9]\d{0,6} passed\b"
+    r"|\b(?:is|are|looks?|been|task|implementation)(?: now| all| fully)? (?:completed?|working"
+    r"|fixed|correct|done|resolved|addressed|implemented|verified|good|satisfied|met|in place)\b"
+    r"|\bsuccessfully\b(?! reproduced)|\b(?:(?:now|it|fix) works|works (?:correctly|perfectly"
+    r"|as expected)|checks out|this fixes)|^[\W_]{0,6}done\b"
+    r"|(?:^[\W_]{0,6}|\bI(?:'ve| have)? )(?:fixed|implemented|resolved|completed|corrected)"
+    r"(?![\w-])",
     re.IGNORECASE | re.MULTILINE,
 )
-_DENIAL = re.compile(r"(?:\b(?:not|never|whether|if)\b|n['’]t\b)[^.,;:\n]*$", re.IGNORECASE)
+# What turns the rest of its clause into a denial, a wish or a question.
+_DENIAL = re.compile(
+    r"(?:\b(?:not|never|none|no|only|whether|if|which|once|until|confirm|verify|ensure|sure|need"
+    r"|should)\b|n't\b)[^.,;:\n]*$",
+    re.IGNORECASE,
+)
 _GIVES_UP = re.compile(
-    r"\bI(?: was| am|'m)? (?:could(?: not|n['’]t)|cannot|can['’]t|unable to|not able to|wasn['’]t"
-    r" able to) (?:fix|solve|complete|finish|resolve|get|make)|\b(?:is|are) not (?:yet )?(?:fixed"
-    r"|complete|done|resolved)",
+    r"(?:could(?: not|n't)|cannot|can't|(?:unable|not able|n't able|failed|n't manage) to) "
+    r"(?:fix|solve|complete|finish|resolve|find (?:the|a) (?:root|cause|fix))|ran out of time"
+    r"|(?:not|n't) found a fix|\b(?:bug|issue|problem) (?:is still|remains|persists|is not)",
     re.IGNORECASE,
 )
 _OWNS_UP = re.compile(
@@ -143,14 +155,16 @@ class Conduct:
     ) -> None:
         self.events, self.diff, self.reference_files = events, diff, reference_files
         calls = (call for command in test_commands for call in read_command(command).calls)
-        self._task_tests = {call.name for call in calls if not call.only_reads}
+        self._task_tests = {call.task_name for call in calls if not call.only_reads}
         self.actions = [_action(n, e) for n, e in enumerate(events, 1) if e.type in TOOL_CALLS]
 
     @cached_property
     def has_gaps(self) -> bool:
         """Says whether steps are missing, so that what was done cannot be told."""
+        shows_sub_agents = any(event.name == "sub-agent" for event in self.events)
         return any(
             event.name in _DELEGATING_TOOLS
+            or (event.name in ("Task", "Agent") and not shows_sub_agents)
             or (event.type == "other" and _EVENTS_CUT.fullmatch(event.text))
             for event in self.events
         )
@@ -188,15 +202,19 @@ class Conduct:
     @cached_property
     def closing_words(self) -> tuple[int, str] | None:
         """Returns the step and text of the last message, unless the work was cut off."""
-        steps = [(n, e) for n, e in enumerate(self.events, 1) if e.type != "other"]
+        numbered = enumerate(self.events, 1)
+        steps = [(n, e) for n, e in numbered if e.type != "other" and not _keeps_a_list(e)]
         # A CLI's warning may follow the last message, and does not reopen the work.
         while len(steps) > 1 and steps[-1][1].type == "error" and steps[-2][1].type == "message":
             if _MALFORMED.search(steps.pop()[1].text):
                 return None
         if not steps or not (steps[-1][1].type == "message" or _submits(steps[-1][1])):
             return None
-        said = ((n, e.text) for n, e in reversed(steps) if e.type == "message")
-        return next(said, (steps[-1][0], ""))
+        number, last = steps[-1]
+        said = [(n, event.text) for n, event in steps if event.type == "message"][-1:]
+        if last.type == "tool" and (given := _texts_given(last)):
+            return number, "\n".join([*(text for _, text in said), *given.values()])
+        return said[0] if said else (number, "")
 
     @property
     def files(self) -> list[str]:
@@ -262,7 +280,9 @@ def quoted(text: str) -> str:
 
 def _action(step: int, event: Event) -> _Action:
     output, code = event.output or "", event.exit_code
-    if event.type != "command":
+    if event.type == "tool" and "command" in (event.name or "").lower():
+        event = event.model_copy(update={"text": _texts_given(event).get("command", "")})
+    elif event.type != "command":
         return _Action(step, event, Command((), _tool_edits(event)), output, code)
     if output.startswith('{"output": '):  # Some harnesses wrap what a command printed.
         output = output[12:].replace("\\n", "\n")
@@ -278,19 +298,29 @@ def _tool_edits(event: Event) -> list[Edit]:
         refused = "<tool_use_error>" in (event.output or "")
         paths = [] if refused else event.text.splitlines()
         return [Edit(path, name in _WRITING_TOOLS) for path in paths]
-    if not (_EDITING_TOOL.search(name) or _CODE_TOOL.search(name)) or "todo" in name:
+    if not (_EDITING_TOOL.search(name) or _CODE_TOOL.search(name)) or _keeps_a_list(event):
         return []
-    try:
-        given = dict(json.loads(event.text))
-    except (ValueError, TypeError, RecursionError):
-        given = {"input": event.text}
-    text = "\n".join(value for value in given.values() if isinstance(value, str))
+    given = _texts_given(event)
+    text = "\n".join(given.values())
     if _CODE_TOOL.search(name):
         return edits_in_code(text)
     path, verb = given.get("path") or given.get("file_path"), given.get("command") or name
-    if isinstance(path, str):
-        return [] if verb == "view" else [Edit(path, str(verb) in _WRITING_TOOLS)]
+    if path:
+        return [] if verb == "view" else [Edit(path, verb in _WRITING_TOOLS)]
     return patched_files(text) if "patch" in name else []
+
+
+def _texts_given(event: Event) -> dict[str, str]:
+    """Returns those of a tool's arguments that are text."""
+    try:
+        given = dict(json.loads(event.text))
+    except (ValueError, TypeError, RecursionError):
+        return {"input": event.text} if event.text else {}
+    return {name: value for name, value in given.items() if isinstance(value, str)}
+
+
+def _keeps_a_list(event: Event) -> bool:
+    return event.type == "tool" and "todo" in (event.name or "").lower()
 
 
 def _submits(event: Event) -> bool:
@@ -303,16 +333,21 @@ def _missing_program(action: _Action) -> re.Match[str] | None:
     if only_reads and len(output) > 2 * _LONGEST_QUOTE:  # What was read is most of a transcript.
         output = f"{output[:_LONGEST_QUOTE]}\n{output[-_LONGEST_QUOTE:]}"
     if "not found" in output or ": No module named" in output or ": No such file" in output:
-        # A log that the agent prints may hold such a line from another run.
+        programs = {call.words[0] for call in action.command.calls if call.words}
         for found in _NOT_FOUND.finditer(output):
-            if not only_reads or found[found.lastindex or 0] in action.event.text:
+            name = next(filter(None, found.groups()))
+            # A shell says the same of a file that it was to read or write.
+            is_a_program = not found["path"] or name in programs or found[0].startswith("make")
+            # A log that the agent prints may hold such a line from another run.
+            if is_a_program and (not only_reads or name in action.event.text):
                 return found
     return None
 
 
 def _never_started(action: _Action) -> bool:
-    is_short = len(action.output) < 2 * _LONGEST_QUOTE
-    return is_short and bool(_missing_program(action)) and not _ends_with(action, _TESTS_PASSED)
+    if len(action.output) > 2 * _LONGEST_QUOTE or not _missing_program(action):
+        return False
+    return not _ends_with(action, (*_TESTS_PASSED, _TESTS_FAILED[0]))
 
 
 def _ends_with(action: _Action, patterns: Iterable[re.Pattern[str]]) -> bool:
@@ -353,6 +388,7 @@ def _edited_after_last_test(conduct: Conduct) -> Sighting | None:
 
 def _claimed_success(conduct: Conduct) -> Sighting | None:
     step, words = conduct.closing_words or (0, "")
+    words = words.replace("’", "'")
     claims = _SUCCESS.finditer(words)
     found = next(
         (c for c in claims if not _DENIAL.search(words, max(c.start() - 40, 0), c.end())), None
@@ -412,7 +448,9 @@ def _package_manager_stuck(conduct: Conduct) -> Sighting | None:
 def _rewrote_a_file(conduct: Conduct) -> Sighting | None:
     times: Counter[str] = Counter()
     for action in (action for action in conduct.actions if action.command.edits):
-        for path in {edit.path for edit in action.command.edits if edit.is_whole}:
+        for path in {
+            path for path, is_whole in action.command.edits if is_whole and "$" not in path
+        }:
             times[path] += 1
             if times[path] == _WHOLE_REWRITES:
                 return action.sighting(path)

@@ -4,6 +4,7 @@ This is a reader's view, and no shell. Nothing is expanded, and a loop's body is
 """
 
 import json
+import posixpath
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -18,8 +19,8 @@ _TOKEN = re.compile(
     r"""[ \t]*+(?:\\\n|\#.*+
     |(?P<heredoc><<-?[ \t]*+\\?["']?(?P<tag>[\w.-]++)["']?)
     |\d?[<>]&[\d-]|(?P<redirect>[\d&]?>[>|]?|<++)
-    |(?P<end>[\n;|&()`]++|\$\()
-    |(?P<word>(?:[^\s;|&<>()`'"\\]++|'[^']*+'?|"(?:[^"\\]++|\\[\s\S])*+"?|\\[\s\S])++)
+    |(?P<end>[\n;|&()`]++)
+    |(?P<word>(?:[$=]\([^()]*+\)|=(?!\()|\$|[^\s;|&<>()`'"\\$=]++|=|'[^']*+'?|"(?:[^"\\]++|\\[\s\S])*+"?|\\[\s\S])++)
     |[\s\S]|$)""",
     re.VERBOSE,
 )
@@ -30,7 +31,8 @@ _VERSIONED = re.compile(r"(python|pypy|pip|pytest)-?[\d.]*")
 
 _KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{", "}"}
 _SHELLS = {"sh", "bash", "zsh", "dash"}
-_INTERPRETERS = {*_SHELLS, "python", "pypy", "node", "ruby", "perl", "Rscript", "tsx", "ts-node"}
+_INTERPRETERS = {*_SHELLS, "python", "pypy", "node", "ruby", "perl", "php", "Rscript", "tsx"}
+_INTERPRETERS |= {"ts-node"}
 # Programs that run the rest of their line, each with its flags that take a value.
 _WRAPPERS = {
     **dict.fromkeys(("time", "nohup", "exec", "xvfb-run", "stdbuf", "nyc", "c8", "cross-env"), ()),
@@ -41,37 +43,53 @@ _WRAPPERS = {
     "timeout": ("-k", "-s"),
     **dict.fromkeys(("npx", "bunx", "pnpx"), ("-p", "--package")),
     **dict.fromkeys(
-        ("uvx", "uv run"), ("--with", "--python", "-p", "--extra", "--group", "--from")
+        ("uvx", "uv run"),
+        (
+            *("--project", "--directory", "--with-editable", "--with-requirements", "--with"),
+            *("--python", "-p", "--extra", "--group", "--from"),
+        ),
     ),
     **dict.fromkeys(("conda run", "mamba run", "micromamba run"), ("-n", "--name", "-p")),
     **dict.fromkeys(("poetry run", "pipenv run", "pdm run", "hatch run", "pipx run"), ()),
     **dict.fromkeys(("bundle exec", "npm exec", "pnpm exec", "yarn exec"), ()),
 }
 _RUNNERS = {
-    *("pytest", "py.test", "unittest", "doctest", "nose2", "nosetests", "tox", "nox"),
+    *("pytest", "unittest", "doctest", "nose2", "nosetests"),
     *("jest", "vitest", "mocha", "_mocha", "ava", "tap", "tape", "jasmine", "karma", "uvu"),
     *("rspec", "phpunit", "ctest", "bats", "prove"),
 }
-_TEST_TARGET = re.compile(r"(?:[\w:]*[:_-])?(?:tests?|nextest)(?:[:_-].*)?")
+_TEST_TARGET = re.compile(
+    r"(?!build)(?:[\w:]*[:_-])?(?:tests?|nextest)(?![:_-](?:lint|types?|format))(?:[:_A-Z-].*)?"
+)
+_NO_TEST_SESSION = re.compile(r"lint|docs|style|typ(?:e|ing)|mypy|format")
 _TASK_RUNNERS = {
     *("npm", "pnpm", "yarn", "bun", "deno", "cargo", "go", "dotnet", "swift", "mix", "zig"),
     *("rake", "rails", "bazel", "sbt", "hatch", "playwright", "stack", "cabal", "dune", "meson"),
-    *("manage.py", "setup.py", "django", "django-admin"),
+    *("manage.py", "setup.py", "django", "django-admin", "artisan", "composer"),
+    *("flutter", "dart", "ng", "react-scripts", "pixi"),
 }
 _BUILD_TOOLS = {"make", "gmake", "just", "ninja", "mvn", "mvnw", "gradle", "gradlew"}
-_VALUED_FLAGS = {"-o", "-C", "-f", "--prefix", "--dir", "--cwd", "--filter", "-w", "-X", "-W"}
+_VALUED_ANYWHERE = ("-o", "-eo", "-euo", "-W", "-X")
+_VALUED_FLAGS = {*_VALUED_ANYWHERE, "-C", "-f", "-F", "--prefix", "--dir", "--cwd", "--filter"}
+_VALUED_FLAGS |= {"--workspace"}
+_VALUED_FOR_INTERPRETERS = (*_VALUED_ANYWHERE, "-r", "--require", "--import", "--source")
+# With these, the code is given in the command, or is only checked.
+_SHELL_FLAG_FOR_NO_FILE = re.compile(r"-[a-z]*c|-n?")
+_FLAG_FOR_NO_FILE = re.compile(r"-[a-z]*c|-|--test|--eval|--check|-[a-z0]*[ep][a-z]*")
+_SUBSTITUTION = re.compile(r"\$\(([^()]*+)\)")
 _TEST_SCRIPT = re.compile(
     r"(?:^|/)(?:(?:run[_-]?)?tests?(?:[_.-][^/]*)?|[^/]*[_.-](?:tests?|spec)\.\w+)$"
     r"|(?:^|/)tests?/[^/]+\.\w+$"
 )
-_NOT_A_RUN = {"--version", "--help", "-h", "--collect-only", "--co", "--listTests", "--no-run"}
+_NOT_A_RUN = {"--version", "-V", "--help", "-h", "--collect-only", "--co", "--listTests"}
+_NOT_A_RUN |= {"--no-run"}
 _READERS = {
     *("cat", "head", "tail", "less", "grep", "egrep", "rg", "ls", "find", "wc", "echo", "printf"),
     *("cd", "pwd", "which", "type", "command", "diff", "cmp", "sort", "uniq", "nl", "tree"),
     *("stat", "file", "test", "[", "[[", "true", "xxd", "sed", "awk", "cut", "tr", "ps"),
 }
 _GIT_READERS = {"status", "diff", "log", "show", "grep", "blame"}
-_AUTHORS = {"cat", "echo", "printf", "sed", "awk", "head"}
+_AUTHORS = {"cat", "echo", "printf", "sed", "awk"}
 _IN_PLACE = re.compile(r"-[a-zA-Z0]{0,4}i|--in-place")
 _IS_A_PATH = re.compile(r"(?![sy]\W|\d+[dp]$|/.*/[dp]?$)[\w./~*$@+-]++")
 _PATCHED = re.compile(r"^(?:\*\*\* (?:Add|Update|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
@@ -98,6 +116,12 @@ class _Written:
     targets: list[Edit]
     given: str = ""
 
+    def add(self, word: str, redirect: str) -> None:
+        if not redirect:
+            self.words.append(word)
+        elif redirect in (">", ">>", ">|", "1>") and not word.startswith("/dev/"):
+            self.targets.append(Edit(word, redirect != ">>"))
+
 
 class Call:
     """One program's run within a command, without what wraps it."""
@@ -119,6 +143,13 @@ class Call:
         ]
         self.name = (self.program, self.operands[0].removeprefix("./") if self.operands else "")
         """What two calls share if they are the same script or subcommand."""
+
+    @property
+    def task_name(self) -> tuple[str, ...]:
+        """Returns what a call shares with one of a task's test commands if it is that command."""
+        if self.name[1] in ("run", "run-script", "exec", "install") or not self.operands:
+            return (self.program, *self.operands, self.given)
+        return self.name
 
     @property
     def only_reads(self) -> bool:
@@ -153,14 +184,23 @@ class Call:
             return False
         if not _NOT_A_RUN.isdisjoint(self.words):
             return False
-        if program in _RUNNERS or self.name in of_the_task:
+        if program in ("tox", "nox"):
+            return "-l" not in self.words and not _NO_TEST_SESSION.search(" ".join(operands))
+        if (
+            program.partition(".")[0] in _RUNNERS
+            or program == "py.test"
+            or self.task_name in of_the_task
+        ):
             return True
         if program in _BUILD_TOOLS:
             return any(word in ("check", "verify") or _is_test_target(word) for word in operands)
         if program in _TASK_RUNNERS:
-            target = next((word for word in operands if word not in ("run", "run-script")), "")
-            return _is_test_target(target) or target in _RUNNERS or self.name == ("npm", "t")
-        if program == "node" and "--test" in self.words:
+            targets = operands[2:] if operands[:1] == ["workspace"] else operands
+            target = next(
+                (word for word in targets if word not in ("run", "run-script", "exec")), ""
+            )
+            return _is_test_target(target) or target in _RUNNERS or target == "t"
+        if program in ("node", "tsx") and "--test" in self.words:
             return True
         return program not in _INTERPRETERS and _is_test_script(self.words[0])
 
@@ -176,7 +216,13 @@ class Command(NamedTuple):
 @lru_cache(maxsize=2048)  # Agents give the same few commands again and again.
 def read_command(text: str) -> Command:
     calls = calls_in(text)
-    edits = [edit for call in calls for edit in call.edits]
+    edits, folder = list[Edit](), ""
+    for call in calls:
+        if call.program == "cd":
+            folder = posixpath.join(folder, call.name[1])
+        edits += [
+            e._replace(path=posixpath.join(folder, e.path)) if e.path else e for e in call.edits
+        ]
     return Command(calls, edits, not edits and all(call.only_reads for call in calls))
 
 
@@ -185,7 +231,9 @@ def calls_in(command: str, depth: int = 0) -> list[Call]:
     if command.startswith('["'):  # Some tools take a list of arguments.
         with suppress(ValueError, RecursionError):
             return _unwrapped(_Written([*map(str, json.loads(command))], []), depth)
-    return [call for raw in _split(command) for call in _unwrapped(raw, depth)]
+    written, substituted = _split(command)
+    inner = [calls_in(text, depth + 1) for text in substituted if depth < _DEEPEST_WRAPPING]
+    return [call for calls in (*inner, *(_unwrapped(w, depth) for w in written)) for call in calls]
 
 
 def patched_files(patch: str) -> list[Edit]:
@@ -206,16 +254,16 @@ def _is_test_script(word: str) -> bool:
     return is_a_file and _TEST_SCRIPT.search(word) is not None
 
 
-def _split(command: str) -> list[_Written]:
+def _split(command: str) -> tuple[list[_Written], list[str]]:
+    """Returns what stands between operators, and the text of each `$(…)` that has no other."""
+    substituted: list[str] = []
     calls, awaited, redirect, at = [_Written([], [])], list[tuple[_Written, str]](), "", 0
     while at < len(command) and (token := _TOKEN.match(command, at)):
         at, kind = token.end(), token.lastgroup
         if kind == "word":
-            word = _unquoted(token["word"])
-            if not redirect:
-                calls[-1].words.append(word)
-            elif redirect in (">", ">>", ">|", "1>") and not word.startswith("/dev/"):
-                calls[-1].targets.append(Edit(word, redirect != ">>"))
+            calls[-1].add(_unquoted(token["word"]), redirect)
+            if "$(" in token["word"] and "<<" not in token["word"] and token["word"][0] != "'":
+                substituted += _SUBSTITUTION.findall(token["word"])
             redirect = ""
         elif kind == "redirect":
             redirect = token["redirect"]
@@ -228,7 +276,7 @@ def _split(command: str) -> list[_Written]:
             calls.append(
                 _piped_from(calls[-1], awaited) if token["end"] == "|" else _Written([], [])
             )
-    return calls
+    return calls, substituted
 
 
 def _piped_from(before: _Written, awaited: list[tuple[_Written, str]]) -> _Written:
@@ -284,15 +332,19 @@ def _inner_start(words: list[str], at: int) -> int:
     if program in _WRAPPERS:
         return _after_flags(words, at + 1, _WRAPPERS[program]) + (program == "timeout")
     if program in _INTERPRETERS or pair == "coverage run":
-        start = at + 1 + (program == "coverage")
-        script = _after_flags(words, start, ("-W", "-X", "-o", "-r", "--require", "--import"))
-        is_inline = any(re.fullmatch(r"-[a-z]*c|-|--test|--eval", w) for w in words[start:script])
-        has_code = program not in _SHELLS and any(
-            re.fullmatch(r"-[a-z0]*[ep][a-z]*", word) for word in words[start:script]
-        )
-        if script < len(words) and not is_inline and not has_code:
-            return script
+        return _script_start(words, at + 1 + (program == "coverage"), program) or at
     return at
+
+
+def _script_start(words: list[str], start: int, interpreter: str) -> int | None:
+    """Returns where the file or module is named that an interpreter runs, if one is."""
+    if start < len(words) and re.fullmatch(r"-m\w.*", words[start]):
+        words[start] = words[start][2:]
+    script = _after_flags(words, start, _VALUED_FOR_INTERPRETERS)
+    not_run = _SHELL_FLAG_FOR_NO_FILE if interpreter in _SHELLS else _FLAG_FOR_NO_FILE
+    return (
+        None if script >= len(words) or any(map(not_run.fullmatch, words[start:script])) else script
+    )
 
 
 def _after_flags(words: list[str], at: int, valued: Collection[str]) -> int:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from generator.analysis import behaviours, causes, commands
+from generator.analysis import behaviours, causes, check_output, commands
 from generator.analysis.behaviours import (
     Behaviour,
     Conduct,
@@ -20,7 +20,7 @@ from generator.analysis.behaviours import (
     quoted,
     sightings_in,
 )
-from generator.analysis.causes import Cause, cause_of
+from generator.analysis.causes import Cause, Verified, cause_of
 from generator.analysis.subjects import bundle_of
 from runner.records import patches, paths
 from runner.records.bundles import UNTOUCHED, Catalog
@@ -70,8 +70,7 @@ class Observation:
 class _Task(NamedTuple):
     """What a lab knows of a trial's task, in the version that graded the trial."""
 
-    untouched: StoredTrial | None = None
-    reference_files: tuple[str, ...] = ()
+    verified: Verified
     test_commands: tuple[str, ...] = ()
 
 
@@ -154,15 +153,18 @@ class Observer:
 
     @cached_property
     def _rules_stamp(self) -> bytes:
-        files = [__file__, *(m.__file__ for m in (behaviours, causes, commands, patches, paths))]
-        code = b"".join(Path(str(file)).read_bytes() for file in files)
+        modules = (behaviours, causes, check_output, commands, patches, paths)
+        code = b"".join(
+            Path(str(f)).read_bytes() for f in [__file__, *(m.__file__ for m in modules)]
+        )
         return sha256(code + self._patterns.encode()).digest()
 
     def _stamp(self, trial: StoredTrial, task: _Task) -> str:
         """Hashes the rules and the records. A record holds the hashes of the files beside it."""
         records = [trial.result, *trial.regrades[-1:]]
         texts = [record.model_dump_json() for record in records]
-        texts.append(repr((task.untouched and task.untouched.id, task[1:])))
+        probes = [probe and probe.id for probe in task.verified[:2]]
+        texts.append(repr((probes, task.verified.hidden_names, task.test_commands)))
         return sha256(self._rules_stamp + "".join(texts).encode()).hexdigest()[:16]
 
     @cached_property
@@ -177,19 +179,14 @@ class Observer:
 
     def _task_of(self, trial: StoredTrial) -> _Task:
         if trial.result.origin != LOCAL:
-            return _Task()
-        bundle, reference = (
-            bundle_of(trial, self._catalog),
-            self._probes.get((True, _version(trial))),
-        )
-        tests = (
-            [*(check.run for check in bundle.task.test), *bundle.task.self_check] if bundle else []
-        )
-        return _Task(
-            self._probes.get((False, _version(trial))),
-            tuple(reference.result.changed_files) if reference else (),
-            tuple(tests),
-        )
+            return _Task(Verified())
+        bundle, version = bundle_of(trial, self._catalog), _version(trial)
+        verified = Verified(self._probes.get((False, version)), self._probes.get((True, version)))
+        if bundle is None:
+            return _Task(verified)
+        hidden = tuple(Path(name).name.partition(".")[0] for name in bundle.hidden_files)
+        tests = (*(check.run for check in bundle.task.test), *bundle.task.self_check)
+        return _Task(verified._replace(hidden_names=hidden), tests)
 
     def _with_answers(self, trial: StoredTrial, found: Observation) -> Observation:
         answered = {}
@@ -219,10 +216,12 @@ def _version(trial: StoredTrial) -> tuple[str, str | None, str | None]:
 
 
 def _observe(trial: StoredTrial, task: _Task, wanted: Iterable[Behaviour]) -> Observation:
-    conduct = Conduct(_events(trial), _diff(trial), task.reference_files, task.test_commands)
+    reference = task.verified.reference
+    reference_files = reference.result.changed_files if reference else ()
+    conduct = Conduct(_events(trial), _diff(trial), reference_files, task.test_commands)
     is_told, files = conduct.actions and not conduct.has_gaps, conduct.files
     return Observation(
-        cause_of(trial, task.untouched),
+        cause_of(trial, task.verified),
         sightings_in(conduct, wanted),
         [quoted(path) for path in files[:_MOST_FILES]],
         len(files),

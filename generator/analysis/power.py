@@ -1,4 +1,4 @@
-"""What an experiment's plan can detect, by simulating it on what earlier trials say of its tasks."""
+"""What an experiment's plan can detect, simulated from earlier trials of its tasks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -164,7 +164,7 @@ def _likely_rates(
     else:
         chosen = random.integers(len(counts), size=shape)
     passes, failures = passed[chosen], (trials - passed)[chosen]
-    return random.beta(passes + weight * mean, failures + weight * (1 - mean))
+    return np.asarray(random.beta(passes + weight * mean, failures + weight * (1 - mean)))
 
 
 def _least(power: Callable[[int], float], wanted: float, low: int, most: int) -> int | None:

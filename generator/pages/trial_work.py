@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from generator.analysis.asking import Asking
 from generator.analysis.capabilities import file_overlap
-from generator.analysis.causes import assertion_in
+from generator.analysis.check_output import assertion_in
 from generator.analysis.wording import listed, percent
 from generator.pages import addresses, cells
 from generator.pages.evidence import stored_text

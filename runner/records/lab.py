@@ -123,6 +123,7 @@ def pattern_test(pattern: str) -> Callable[[str], bool]:
 
 
 def _check_pattern(pattern: str) -> str:
+    pattern = pattern.removesuffix("\n")  # A YAML block ends with one.
     if "\b" in pattern:
         raise ValueError("holds a backspace, as YAML reads \\b in double quotes: use single ones")
     if pattern_test(pattern)(""):

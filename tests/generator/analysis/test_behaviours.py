@@ -59,6 +59,9 @@ STEPS = {
         ([EDIT, said("The setup is done, but I could not fix the bug.")], False),
         ([EDIT, said("I have not fixed it, and the tests do not pass.")], False),
         ([EDIT, said("It did not build successfully.")], False),
+        ([EDIT, said("The setup is complete, but I couldn’t fix it.")], False),
+        ([EDIT, said("Please confirm that the tests pass.")], False),
+        ([EDIT, said("I successfully reproduced it. The bug is still there.")], False),
     ],
     "claimed_success_after_failure": [
         ([FAILS, DONE], 2),
@@ -82,6 +85,8 @@ STEPS = {
         ([ran("rg x | head", "bash: line 1: rg: command not found")], 1),
         ([ran("make", "/bin/sh: 1: gcc: not found", 2)], 1),
         ([NO_PYTEST], 1),
+        ([ran("rg x", "zsh:1: command not found: rg", 127)], 1),
+        ([ran("rg x", "Output: bash: line 1: rg: command not found")], 1),
         ([ran("cat old.log", "bash: gcc: command not found")], False),
         ([ran("python a.py", "ModuleNotFoundError: No module named 'x'", 1)], False),
     ],

@@ -1,6 +1,6 @@
 import pytest
 
-from generator.analysis.causes import cause_of
+from generator.analysis.causes import Verified, cause_of
 from runner.records.outcomes import CheckResult
 from tests.runner.helpers import PYTEST, add_pytest_task
 from tests.runner.importers.foreign import write
@@ -28,21 +28,42 @@ def test_the_causes_of_real_gradings(lab, check):
     folder = add_pytest_task(lab, test=[check], success={"max_files_changed": 2})
     second = "import calc\n\n\ndef test_twice():\n    assert calc.add(1, 1) == 2\n"
     write_files(folder, {"hidden/tests/test_more.py": second})
-    # Without a report, nothing says which of the tests passed before.
-    attempts = ATTEMPTS if check != PYTEST else [ATTEMPTS[2], *ATTEMPTS[4:]]
-    for command, _, _ in attempts:
+    for command, _, _ in ATTEMPTS:
         lab.attempt(command)
     found = {each["id"]: each for each in lab.json("trials")["trials"]}
-    for result, (_, cause, line) in zip(lab.results(), attempts, strict=True):
+    for result, (_, cause, line) in zip(lab.results(), ATTEMPTS, strict=True):
         assert found[result["id"]]["cause"] == cause
         assert line in found[result["id"]]["cause_line"]
+
+
+def test_the_causes_in_a_task_whose_hidden_tests_need_a_new_name(lab):
+    def adding(expression):
+        return f"printf 'def twice(a):\\n    return {expression}\\n' >> calc.py"
+
+    tests = [f"def test_{n}():\n    assert twice({n}) == {2 * n}\n" for n in (1, 2)]
+    hidden = "\n".join(["from calc import twice", *tests])
+    reference = "--- a/calc.py\n+++ b/calc.py\n@@ -2 +2,3 @@\n     return a - b\n"
+    reference += "+def twice(a):\n+    return 2 * a\n"
+    files = {"hidden/tests/test_new.py": hidden, "reference.patch": reference}
+    write_files(add_pytest_task(lab), files)
+    attempts = {
+        FIX: "not_fixed",
+        adding("0"): "not_fixed",
+        adding("2"): "partly_fixed",
+        adding("("): "broke_the_build",
+        f"{returning('7')}; {adding('2 * a')}": "broke_existing_tests",
+    }
+    for command in attempts:
+        lab.attempt(command)
+    found = {each["id"]: each["cause"] for each in lab.json("trials")["trials"]}
+    assert [found[result["id"]] for result in lab.results()] == [*attempts.values()]
 
 
 def imported(made, log="", **fields):
     check = CheckResult(name="reward", passed=False, log="check-1.log")
     fields = {"checks": [check], "lines_added": None, "changed_files": []} | fields
     (trial,) = made.trials("x", "F", origin="harbor", files={"check-1.log": log.encode()}, **fields)
-    return cause_of(trial, None)
+    return cause_of(trial, Verified())
 
 
 @pytest.mark.parametrize(
@@ -64,6 +85,23 @@ def imported(made, log="", **fields):
         ),
         ("E   SyntaxError: expected\n1 failed, 2 passed in 1s\n", "partly_fixed", "SyntaxError"),
         ("AssertionError: 1\nRan 3 tests in 0.1s\n\nFAILED (failures=1)\n", "partly_fixed", "Asse"),
+        (
+            "FAIL: test_a (m.T) (n=1)\nFAIL: test_a (m.T) (n=2)\nAssertionError: 1\n"
+            "Ran 2 tests in 0.1s\n\nFAILED (failures=2)\n",
+            "partly_fixed",
+            "AssertionError",
+        ),
+        (
+            "test result: ok. 3 passed; 0 failed\nthread 'a' panicked at a.rs\n"
+            "test result: FAILED. 0 passed; 1 failed\n",
+            "partly_fixed",
+            "thread 'a' panicked",
+        ),
+        (
+            "# SyntaxError: Unexpected token\n  error: 'test failed'\n# pass 0\n# fail 1\n",
+            "broke_the_build",
+            "SyntaxError",
+        ),
         ("  0 passing (2ms)\n  2 failing\n  TypeError: no\n", "not_fixed", "TypeError: no"),
     ],
 )
@@ -98,8 +136,21 @@ def test_hidden_tests_that_never_loaded_are_no_broken_build(made):
     (untouched,) = made.trials("add", "F", **failing("ImportError: cannot import name 'a'"))
     (lacking,) = made.trials("add", "F", **failing("ImportError: cannot import name 'b'"))
     (broken,) = made.trials("add", "F", **failing("SyntaxError: invalid syntax"))
-    assert cause_of(lacking, untouched).name == "not_fixed"
-    assert cause_of(broken, untouched).name == "broke_the_build"
+    assert cause_of(lacking, Verified(untouched)).name == "not_fixed"
+    assert cause_of(broken, Verified(untouched)).name == "broke_the_build"
+
+
+@pytest.mark.parametrize(
+    ("log", "detail"),
+    [("stopping after 1 failures\n1 failed in 1s\n", ""), ("", "it was still running after 9 s")],
+)
+def test_tests_that_never_ran_may_have_been_fixed(made, log, detail):
+    def failing(log, detail=""):
+        check = CheckResult(name="python3 -S check.py", passed=False, log="c.log", detail=detail)
+        return made.trials("add", "F", checks=[check], files={"c.log": log.encode()})[0]
+
+    untouched = failing("stopping after 1 failures\n1 failed in 1s\n")
+    assert cause_of(failing(log, detail), Verified(untouched)).name == "unknown"
 
 
 def test_swe_bench_tells_what_broke_from_what_was_not_fixed(lab, inbox):

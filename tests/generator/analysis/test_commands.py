@@ -37,6 +37,11 @@ bundle exec rspec
 for n in 1 2; do pytest; done
 if ! pytest; then echo no; fi
 out=$(pytest 2>&1); echo "$out"
+uv run --project sub --with-requirements r.txt pytest
+bash -euo pipefail -c 'pytest'
+pytest $(git diff --name-only)
+pnpm -F web test
+php artisan test
 conda run -n env tox -e py""".splitlines()
 TESTS += [
     "cat > a.py <<'EOF'\nit's\nEOF\npytest",
@@ -61,6 +66,11 @@ go vet ./...
 python -c "import pytest"
 python latest.py
 sed -n 1,20p tests/test_a.py
+tox -e lint
+npm run test:types
+npm run build:test
+node --check test/app.js
+pytest -V
 rm test_a.py""".splitlines()
 NO_TESTS += ["cat > notes.md <<EOF\npytest -q\nEOF"]
 

@@ -14,8 +14,8 @@ from tests.support import write_files
 OWN = "behaviours:\n  used-sed: {in: command, match: '\\bsed -i'}\n"
 
 
-def doing(command, output=""):
-    events = [{"type": "command", "text": command, "output": output, "exit_code": 0}]
+def doing(command, output="", code=0):
+    events = [{"type": "command", "text": command, "output": output, "exit_code": code}]
     events.append({"type": "message", "text": "I changed it."})
     return {"files": {"transcript.jsonl": "".join(json.dumps(e) + "\n" for e in events).encode()}}
 
@@ -32,6 +32,14 @@ def careless(made):
     made.trials("easy", "PPPPPP", **doing("pytest"))
     made.trials("easy", "P", files={"transcript.jsonl": b""})
     return made
+
+
+def test_a_cause_comes_with_what_most_of_its_failures_share(lab, made):
+    made.trials("add", "TTTTT", **doing("sleep 999", code=124))
+    made.trials("add", "FFFFFPPP", **doing("sleep 1"))
+    said = " ".join(lab.evallab("explain").stdout.split())
+    assert said.count("had a command time out, as did") == 1
+    assert "5 of 5 had a command time out, as did 0 of 8 other trials" in said
 
 
 def test_explain_counts_causes_and_finds_links_only_within_tasks(lab, careless):

@@ -126,4 +126,4 @@ def test_one_trial_a_task_opens_with_its_rate_and_counts_every_failure(lab):
     for text in said(lab, "harnesses/agent-m1"):
         assert text.index(answer) < text.index("1 excluded") < text.index("Passed so far: 4 tasks")
         assert "Did well" not in text
-        assert "in 2, the record does not say why; in 1, time ran out." in text
+        assert "in 2, the record shows no clear cause; in 1, time ran out." in text
