@@ -18,6 +18,7 @@ from runner.agent import Agent, TurnInput, empty_folders
 from runner.configuration import ConfiguredHarness, configuration_fingerprint
 from runner.context import HiddenPlaces
 from runner.harnesses.protocol import Reading
+from runner.harnesses.registry import USAGE_VARIABLE
 from runner.process import job_threads
 from runner.records.bundles import Catalog
 from runner.records.errors import BadInput, CannotRun
@@ -84,7 +85,7 @@ class AskedHarness:
         self.sandbox = best_sandbox(places.hidden)
         self._agent = Agent(self.harness, places.shown_to(self.harness))
         self.why_unpriced: list[str] = []
-        """The warnings of the last reply whose cost is unknown."""
+        """What was wrong with the usage of the last reply whose cost is unknown."""
 
     @cached_property
     def configuration(self) -> str:
@@ -115,7 +116,7 @@ class AskedHarness:
         redactor = Redactor(output.secrets, places, lab.settings.allow_secrets)
         reading, said = output.reading, last_message(output.reading.events)
         if reading.usage.cost_usd is None:
-            self.why_unpriced = reading.warnings
+            self.why_unpriced = [text for text in reading.warnings if USAGE_VARIABLE in text]
         if reading.ending != "finished" or reading.error or said is None:
             why = redactor.text(_why_unanswered(reading, timeout))
             message = f"{self.harness.name} gave no answer: {why}"

@@ -27,8 +27,8 @@ NOT_WRITTEN = "Nothing was written to"
 """Opens the warning about a file that a command is free to leave out."""
 _COMMAND = "command"
 _NOT_STARTED = (126, 127)  # A shell's exit statuses for a program that it cannot run or find.
-_USAGE, _TRANSCRIPT = "EVALLAB_USAGE", "EVALLAB_TRANSCRIPT"
-_FILES = {_USAGE: "evallab-usage.json", _TRANSCRIPT: "evallab-transcript.jsonl"}
+USAGE_VARIABLE, _TRANSCRIPT_VARIABLE = "EVALLAB_USAGE", "EVALLAB_TRANSCRIPT"
+_FILES = {USAGE_VARIABLE: "evallab-usage.json", _TRANSCRIPT_VARIABLE: "evallab-transcript.jsonl"}
 _MOST_USAGE_BYTES = 64 * 1024
 _MOST_TRANSCRIPT_BYTES = 16 * 1024 * 1024
 _MOST_BAD_LINES = 1_000
@@ -104,7 +104,10 @@ class ShellCommand:
 
     def read(self, output: Output) -> Reading:
         reading = Reading()
-        for variable, read_into in ((_USAGE, _read_usage), (_TRANSCRIPT, _read_transcript)):
+        for variable, read_into in (
+            (USAGE_VARIABLE, _read_usage),
+            (_TRANSCRIPT_VARIABLE, _read_transcript),
+        ):
             try:
                 with _open_written(output.tmp, _FILES[variable]) as file:
                     reading.warnings += [
@@ -255,10 +258,12 @@ def _read_transcript(reading: Reading, file: BinaryIO) -> Iterator[str]:
 
 
 def _event_in(line: bytes) -> OpenEvent | None:
-    given = JsonValue.parse(line.decode("utf-8-sig", "replace"))
+    given = JsonValue.parse(line.decode(errors="replace").removeprefix("\ufeff"))
     kind = given["type"].text
     # Other keys are another format's, whose words would be lost without a sign.
-    if kind not in _EVENT_TYPES or given.fields().keys().isdisjoint(["text", "name", "output"]):
+    if kind not in _EVENT_TYPES or all(
+        given[key].value is None for key in ("text", "name", "output")
+    ):
         return None
     name, output = shorten(given["name"].text, _LONGEST_NAME), given["output"].shown
     code = given["exit_code"].integer

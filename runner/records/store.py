@@ -339,7 +339,8 @@ def _report_paragraphs(trial: Trial, files: _Files) -> Iterator[str]:
     if cause := why_not_passed(trial):
         yield f"Cause: {markdown_inline(cause)}."
     yield from map(markdown_block, trial.errors)
-    yield from map(markdown_inline, trial.warnings)
+    if trial.warnings:
+        yield markdown_block("\n".join(trial.warnings))
     for flag in trial.flags:
         yield f"Flagged for review: {markdown_inline(flag.detail)}"
     for check in trial.checks:

@@ -96,7 +96,7 @@ def test_answers_are_stored_resumed_and_gated(lab):
         "They are model-labelled, by reader/elm-9, and change no outcome.\n"
         "Next: evallab explain\n"
     )
-    assert "the budget cannot be kept. Use --limit instead." in first.stderr
+    assert "be kept. Nothing was written to $EVALLAB_USAGE. Use --limit instead." in first.stderr
 
     rest = scan(lab, "--jobs", 2)
     assert rest["skipped_by_reason"] == {"answered": 1, "no_transcript": 2}
@@ -261,7 +261,9 @@ def test_many_jobs_spend_no_more_than_one_would(cost, budget, asked):
             raise Malformed("it was paid for all the same.")
         return True
 
-    harness = SimpleNamespace(ask=lambda *_: SimpleNamespace(usage=Usage(cost_usd=cost)))
+    harness = SimpleNamespace(
+        why_unpriced=[], ask=lambda *_: SimpleNamespace(usage=Usage(cost_usd=cost))
+    )
     inputs = [SimpleNamespace(trial=number) for number in range(20)]
     limits = AskLimits(jobs=8, timeout=1, budget=budget)
     results = ask_about_each(harness, inputs, opinion_of, limits, lambda *_: None)
