@@ -10,6 +10,7 @@ plugins:
       # Pages that are not named here follow, in alphabetical order.
       guide_order:
         [quickstart, codex-baseline, starter-suite, tasks, suites, mining, running, harnesses,
+         variants,
          trust, turns, containers, scale, statistics, failures, reviews, second-opinions, reports,
          gates, site, publishing, import, export, commands, records, new-harness,
          architecture, glossary]

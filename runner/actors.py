@@ -2,23 +2,26 @@
 
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from runner.agent import ActorOutput, Agent, AgentFolders, TurnInput
+from runner.agent import STDERR, ActorOutput, Agent, AgentFolders, TurnInput
 from runner.configuration import ConfiguredHarness
+from runner.delivery import check_delivery
 from runner.dialogue import Dialogue, TakeTurn
-from runner.harnesses.protocol import Reading, Rehearsable
+from runner.harnesses.protocol import CheckingArgs, Deferring, Reading, Rehearsable
 from runner.harnesses.scripted_model import ScriptedModel
 from runner.records.bundles import UNTOUCHED, Bundle, read_patch
 from runner.records.errors import BadInput
 from runner.records.outcomes import Ending
+from runner.records.stored import EVENTS
 from runner.records.text import last_lines
 from runner.records.transcript import Event
 from runner.records.trial import Configuration, Kind, Probe
+from runner.variants import LoadedVariant
 from runner.workspace.git import GitFailed
 from runner.workspace.snapshots import Change
 from runner.workspace.sources import patch_between
@@ -38,13 +41,12 @@ class Role:
     version: str | None = None
     configuration: Configuration | None = None
     probe: Probe | None = None
-    given: Mapping[str, bytes] = field(default_factory=dict)
-    """The contents of its variant's files, by their hashes, for the lab to keep."""
+    variant: LoadedVariant = field(default_factory=LoadedVariant)
 
     @classmethod
     def of(cls, agent: Agent, kind: Kind) -> "Role":
-        harness, given = agent.harness, agent.harness.variant.contents
-        return cls(kind, harness.name, harness.version, agent.configuration, given=given)
+        harness = agent.harness
+        return cls(kind, harness.name, harness.version, agent.configuration, None, harness.variant)
 
 
 class Actor(Protocol):
@@ -208,11 +210,37 @@ def _play(
     steps.append(adapter.last_step(script.last_words))
     for index, mark in enumerate(marks, 1):
         steps[index] = replace(steps[index], ready=partial(_has_ended, mark))
-    with ScriptedModel(steps, first_reply) as model:
+    searches = []
+    if isinstance(adapter, Deferring) and not first_reply:
+        searches = [
+            partial(adapter.tool_search_step, s.name) for s in agent.harness.variant.servers
+        ]
+    with ScriptedModel([*searches, *steps], first_reply) as model:
         output = agent.take_scripted_turn(folders, turn, model.url)
     if output.reading.ending == "finished":
         output.reading = _with_first_failure(output.reading, commands, marks)
+    if not first_reply:
+        _prove_delivery(agent, folders, output, [request["body"] for request in model.requests])
     return output
+
+
+def _prove_delivery(
+    agent: Agent, folders: AgentFolders, output: ActorOutput, requests: Sequence[dict[str, Any]]
+) -> None:
+    """Notes what of the harness's settings reached the model, and fails the turn if any did not."""
+    harness, faults = agent.harness, []
+    if isinstance(harness.adapter, CheckingArgs):
+        printed = b"\n".join(output.files.get(name, b"") for name in (EVENTS, STDERR))
+        mistake = harness.adapter.mistaken_arg(
+            harness.settings.args, printed.decode(errors="replace")
+        )
+        faults += [f"evallab.yaml, {harness.name}: {mistake}"] if mistake else []
+    if output.reading.ending == "finished":
+        delivery = check_delivery(harness.variant, requests, folders.workspace)
+        output.delivered = delivery.found
+        faults += delivery.missing
+    if faults:
+        output.reading = replace(output.reading, ending="not_delivered", error="\n".join(faults))
 
 
 def _reporting(command: str, mark: Path) -> str:

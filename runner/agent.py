@@ -112,6 +112,8 @@ class ActorOutput:
     refused_hosts: list[str] = field(default_factory=list)
     sought_hosts: list[str] = field(default_factory=list)
     """Those of the refused hosts that the agent itself may have asked for."""
+    delivered: list[str] = field(default_factory=list)
+    """What of the variant a scripted turn's request held."""
 
 
 @dataclass(frozen=True)
@@ -179,9 +181,11 @@ class Agent:
         passed: Mapping[str, str],
         scripted_url: str | None = None,
     ) -> ActorOutput:
-        settings = self.harness.settings
+        settings, variant = self.harness.settings, self.harness.variant
+        if edited := self.harness.edited_file():
+            return ActorOutput(Reading(ending="file_changed", error=edited))
         if folders.workspace:
-            self.harness.variant.lay_in(folders.workspace)
+            variant.lay_in(folders.workspace)
         if self.confinement.by_proxy:
             through = proxy_variables({**folders.environment, **passed}, settings.allow_hosts)
             folders = replace(folders, environment={**folders.environment, **through})
@@ -196,16 +200,19 @@ class Agent:
         reading = _read_output(self.harness.adapter, output)
         reading.events.insert(0, Event(type="prompt", text=turn.prompt))
         reading.model = reading.model or settings.model
+        reading.effort = reading.effort or variant.effort
         # A CLI that spent its time retrying a provider's error keeps that ending.
         if ended.code is None and reading.ending == "finished":
             reading.ending = "machine_slept" if ended.slept else "timed_out"
         blame = Blame(self.harness, reading, ended.code, traffic, cache(folders.has_edited))
         blame.amend(command, folders.sandbox)
+        if edited := self.harness.edited_file():
+            reading.ending, reading.error = "file_changed", edited
         return ActorOutput(
             reading,
             ended.duration_s,
             files={EVENTS: events.read_bytes(), STDERR: stderr.read_bytes()},
-            secrets=[*launch.secrets, *passed.values()],
+            secrets=[*launch.secrets, *passed.values(), *variant.secret_values()],
             refused_hosts=traffic.refused,
             sought_hosts=hosts_asked_by_agent(traffic, reading, settings),
         )
@@ -236,6 +243,9 @@ class Agent:
             remembers=folders.remembers,
             sandboxed=folders.sandbox.kind != "none",
             own_sandbox=self.confinement.own_sandbox,
+            effort=harness.variant.effort,
+            skills=list(harness.variant.descriptions),
+            mcp_servers=harness.variant.servers_in(folders.home),
         )
         if turn.session and isinstance(harness.adapter, Resumable):
             return harness.adapter.resume(job, turn.session)
@@ -277,7 +287,8 @@ class Agent:
             writable.insert(0, folders.work)
         environment = {**folders.environment, **passed, **launch.environment}
         timeout = self.timeout or turn.timeout
-        words = "\n".join([settings.command or "", *settings.args, *passed.values()])
+        named = [settings.command or "", *settings.args, *harness.variant.server_words]
+        words = "\n".join([*named, *passed.values()])
         needs = HarnessNeeds(harness.executable, words, tuple(self.readable))
         view = view_of(folders.sandbox, needs, folders.workspace, folders.work, folders.environment)
         return Command(

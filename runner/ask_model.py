@@ -81,6 +81,10 @@ class AskedHarness:
         self.harness = ConfiguredHarness.named(lab, harness, model)
         if self.harness.is_manual:
             raise BadInput(f"{harness} is a manual harness, which cannot be asked. Name a CLI.")
+        if for_tasks := sorted(set(self.harness.settings.variant_keys) - {"effort", "mcp"}):
+            raise BadInput(
+                f'{harness} has "{for_tasks[0]}", which only a task gives. Name another.'
+            )
         places = HiddenPlaces(lab, catalog)
         self.sandbox = best_sandbox(places.hidden)
         self._agent = Agent(self.harness, places.shown_to(self.harness))
@@ -90,8 +94,9 @@ class AskedHarness:
     @cached_property
     def configuration(self) -> str:
         """The fingerprint of its settings."""
-        # A revision is about work on a task, so it does not count here.
-        settings = self.harness.configuration(None).model_copy(update={"revision": 0})
+        # These are about work on a task, so they do not count here.
+        uncounted = {"revision": 0, "named_files": []}
+        settings = self.harness.configuration(None).model_copy(update=uncounted)
         return configuration_fingerprint(settings)
 
     @property

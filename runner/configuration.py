@@ -5,9 +5,10 @@ import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 
 from runner.container import ContainerSandbox
@@ -20,13 +21,18 @@ from runner.harnesses.registry import MANUAL, ShellCommand, harness_settings, lo
 from runner.process import allowed_environment
 from runner.programs import capture_output
 from runner.records.errors import CannotRun
-from runner.records.fields import fingerprint
+from runner.records.fields import file_sha256, fingerprint
 from runner.records.lab import HarnessSettings, Lab
+from runner.records.store import load_runs, write_file
 from runner.records.text import last_lines
-from runner.records.trial import Configuration
+from runner.records.trial import Configuration, NamedFile
 from runner.sandbox import KERNEL_FOLDERS, installation_paths, too_wide
-from runner.variants import LoadedVariant, load_variant
+from runner.variants import LoadedVariant, is_a_login, is_text, load_variant
 
+_LONGEST_KEPT = 1024 * 1024
+_SYSTEM_FOLDERS = (*KERNEL_FOLDERS, "/usr/", "/bin/", "/sbin/", "/lib", "/etc/", "/nix/", "/run/")
+# Interpreters, which differ between machines, and what programs write.
+_NO_INPUT = re.compile(r"python[\d.]*|node|bash|uvx?|npx|.*\.(log|jsonl|db|sqlite3?|lock|pid)")
 _HOME_MARK = "/\x01"  # Stands for the home while a command is split, as its path may have a space.
 
 
@@ -48,9 +54,11 @@ class ConfiguredHarness:
         settings = harness_settings(lab.settings, name)
         settings = settings.model_copy(update={"model": model or settings.model})
         harness = cls(lab, name, settings, LoadedVariant())
-        if not settings.variant_keys:
-            return harness
-        return replace(harness, variant=load_variant(lab, name, settings, harness.adapter))
+        if settings.variant_keys:
+            variant = load_variant(lab, name, settings, harness.adapter)
+            hosts = {"allow_hosts": [*settings.allow_hosts, *variant.server_hosts]}
+            harness = cls(lab, name, settings.model_copy(update=hosts), variant)
+        return _with_named_files(harness)
 
     @property
     def is_manual(self) -> bool:
@@ -62,9 +70,27 @@ class ConfiguredHarness:
         recorded = set(Configuration.model_fields) - {"agent_network", "allow_hosts"}
         values = self.settings.model_dump(include=recorded)
         values["variant"] = self.variant.record
+        values["named_files"] = list(self.variant.named_files.values())
+        values["as_before_hashing"] = self.variant.as_before_hashing
         if not self.is_manual and isinstance(self.adapter, Revised):
             values["revision"] = self.adapter.revision
         return Configuration(adapter=self.settings.use, timeout=timeout, **values)
+
+    def edited_file(self) -> str | None:
+        """Returns a sentence on a file that it names and that is no longer as the run found it."""
+        for path, file in self.variant.named_files.items():
+            if _hash_of(path) != file.sha256:
+                return (
+                    f"{path} is not as it was when the run began. Run the command again for trials "
+                    'of what it holds now. If the agent writes to it, list it under "writable".'
+                )
+        return None
+
+    def note_first_hashes(self) -> None:
+        """Has the lab remember what its trials from before hashing are taken to have had."""
+        if self.variant.as_before_hashing and not (path := _first_hashes_path(self)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_file(self.lab, path, _listed_hashes(self.variant.named_files.values()))
 
     @cached_property
     def adapter(self) -> Harness:
@@ -121,7 +147,9 @@ class ConfiguredHarness:
             words = list(lexer)
         except ValueError:
             words = text.split()
-        words += self.settings.args + re.findall(r"/[^\s;|&<>()'\"]+", text)
+        words += (
+            self.settings.args + self.variant.server_words + re.findall(r"/[^\s;|&<>()'\"]+", text)
+        )
         words = [word.replace(_HOME_MARK, str(Path.home())) for word in words]
         # A word may be a whole script, too long to be a path: os.path forgives that.
         paths = (w for w in words if w.startswith("/") and not w.startswith(KERNEL_FOLDERS))
@@ -198,7 +226,83 @@ def configuration_fingerprint(configuration: Configuration) -> str:
     """Hashes the settings that keep the trials of one harness from pooling."""
     counted = {"adapter", "model", "args", "command", "timeout", "revision"}
     counted |= {"agent_network", "allow_hosts", "own_sandbox", "variant"}
-    return fingerprint(configuration.model_dump(include=counted, exclude_defaults=True))
+    values = configuration.model_dump(include=counted, exclude_defaults=True)
+    if configuration.named_files and not configuration.as_before_hashing:
+        values["named_files"] = [file.sha256 for file in configuration.named_files]
+    return fingerprint(values)
+
+
+def _with_named_files(harness: ConfiguredHarness) -> ConfiguredHarness:
+    """Hashes the files that a harness names, and reads those that the lab may keep."""
+    named, contents = {}, dict(harness.variant.contents)
+    for path in _inputs_of(harness):
+        digest = _hash_of(path)
+        is_ours = path.is_relative_to(harness.lab.root) or path.suffix == ".md"
+        if digest and is_ours and path.stat().st_size <= _LONGEST_KEPT:
+            content = path.read_bytes()
+            digest = sha256(content).hexdigest()
+            contents |= {digest: content} if is_text(content) else {}
+        if digest:
+            name = path.name.encode(errors="replace").decode()
+            named[path] = NamedFile(name=name, sha256=digest, kept=digest in contents)
+    if not named:
+        return harness
+    as_before = _first_hashes(harness, named.values()) == _listed_hashes(named.values())
+    variant = replace(
+        harness.variant, contents=contents, named_files=named, as_before_hashing=as_before
+    )
+    return replace(harness, variant=variant)
+
+
+def _inputs_of(harness: ConfiguredHarness) -> list[Path]:
+    """Lists the named files that make the agent what it is: no output, login or system program."""
+    settings = harness.settings
+    written = [*map(harness.path, settings.writable)]
+    redirected = re.findall(r""">\s*(?:"([^"]+)"|'([^']+)'|([^\s;|&)]+))""", settings.command or "")
+    written += [Path(os.path.expandvars(os.path.expanduser("".join(to)))) for to in redirected]  # noqa: PTH111
+    joined = [*settings.args, *harness.variant.server_words, *(settings.command or "").split()]
+    values = [word.partition("=")[2].strip("\"'") for word in joined]
+    paths = [*harness.named_paths, *(Path(value) for value in values if value.startswith("/"))]
+    return [
+        path
+        for path in dict.fromkeys(paths)
+        if os.path.isfile(path)  # noqa: PTH113 (a word may be too long for a Path)
+        and not (str(path).startswith(_SYSTEM_FOLDERS) or _NO_INPUT.fullmatch(path.name))
+        and not (is_a_login(path) or any(map(path.is_relative_to, written)))
+    ]
+
+
+def _hash_of(path: Path) -> str | None:
+    try:
+        return file_sha256(path)
+    except OSError:
+        return None
+
+
+def _first_hashes(harness: ConfiguredHarness, now: Iterable[NamedFile]) -> bytes | None:
+    """Returns the hashes first seen of a harness that has trials without any, or else None."""
+    if (path := _first_hashes_path(harness)).is_file():
+        return path.read_bytes()
+    first, own = None, {"command": harness.settings.command, "args": harness.settings.args}
+    for result in (trial.result for trial in load_runs(harness.lab).trials):
+        stored = result.configuration
+        if stored and result.harness == harness.name:
+            # What is stored of a command is redacted, so only its fingerprint can tell.
+            unhashed = stored.model_copy(update=own | {"named_files": []})
+            if configuration_fingerprint(unhashed) == result.fingerprints.configuration:
+                if stored.named_files:
+                    return _listed_hashes(stored.named_files)
+                first = _listed_hashes(now)
+    return first
+
+
+def _first_hashes_path(harness: ConfiguredHarness) -> Path:
+    key = fingerprint([harness.name, harness.settings.command, harness.settings.args])
+    return harness.lab.kept_variants / f"first-{key.partition(':')[2]}"
+
+
+def _listed_hashes(files: Iterable[NamedFile]) -> bytes:
+    return "".join(f"{file.sha256}\n" for file in files).encode()
 
 
 def belongs_to_the_image(path: Path) -> bool:

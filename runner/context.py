@@ -73,6 +73,7 @@ class RunContext:
         self.places = HiddenPlaces(lab, catalog, more_answers)
         self.workspaces = WorkspacePool(best_sandbox(self.places.hidden), self.places.hidden)
         self._agents: dict[tuple[str | None, ...], Agent] = {}
+        self._reported: set[str] = set()
         self._redactors: dict[tuple[object, ...], Redactor] = {}
         self._path_names = {lab.root: "<lab>", cache_root(): "<cache>", work_root(): "<work>"}
 
@@ -106,13 +107,21 @@ class RunContext:
             self._redactors[key] = Redactor(values, names, self.lab.settings.allow_secrets)
         return self._redactors[key]
 
+    def report_delivery(self, trial: StoredTrial) -> None:
+        """Tells the user what a rehearsal found in the CLI's request, once for each harness."""
+        result = trial.result
+        note = f"{result.harness}: the CLI's request held {'; '.join(result.delivered)}."
+        if result.delivered and note not in self._reported:
+            self._reported.add(note)
+            self.progress.note(note)
+
     def find_agent(self, harness: ConfiguredHarness, bundle: Bundle | None) -> Agent:
         """Finds the harness's CLI where the task runs, and what it must be allowed to read."""
         image = bundle.task.container if bundle else None
         key = (
             harness.name,
             harness.settings.model_dump_json(),
-            repr(harness.variant.record),
+            repr(harness.variant),
             image,
         )
         if key not in self._agents:

@@ -254,6 +254,7 @@ def _joined(turns: Sequence[ActorOutput]) -> ActorOutput:
         reading,
         duration,
         files,
+        delivered=turns[0].delivered,
         secrets=[secret for turn in turns for secret in turn.secrets],
         refused_hosts=list(dict.fromkeys(host for turn in turns for host in turn.refused_hosts)),
         sought_hosts=list(dict.fromkeys(host for turn in turns for host in turn.sought_hosts)),

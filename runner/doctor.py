@@ -104,6 +104,13 @@ def validate_lab(lab: Lab) -> Catalog:
     with collect_problems(problems):
         for name in lab.settings.harnesses:
             harness_settings(lab.settings, name)
+    for name in lab.settings.harnesses if not problems else ():
+        # An adapter or a variable that this machine lacks is no fault of the lab's.
+        with collect_problems(problems), suppress(CannotRun):
+            if lab.settings.harnesses[name].variant_keys:
+                from runner.configuration import ConfiguredHarness
+
+                ConfiguredHarness.named(lab, name)
     if problems:
         raise GateFailed(f"{counted(len(problems), 'problem')} to mend.", problems)
     return catalog

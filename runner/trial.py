@@ -191,6 +191,7 @@ class Executor:
         self.context.progress.started(task.bundle.id)
         trial = self.run_trial(task, actor)
         self.context.progress.finished(trial)
+        self.context.report_delivery(trial)
         return trial
 
     def resume_trial(self, task: VerifiedTask, attempt: Attempt) -> StoredTrial:
@@ -245,13 +246,15 @@ def _record(
         ],
         refused_hosts=output.refused_hosts,
         loaded=reading.loaded,
+        uses=role.variant.uses_in(reading.events),
+        delivered=output.delivered,
         resets_at=reading.resets_at,
         conversation=output.conversation,
     )
     files = {name: redactor.file(content) for name, content in output.files.items()}
     files |= {name: _stored_diff(patch, redactor)[0] for name, patch in output.diffs.items()}
     files[DIFF] = diff
-    files |= dict(_kept_version(*given, redactor) for given in role.given.items())
+    files |= dict(_kept_version(*given, redactor) for given in role.variant.contents.items())
     if events:
         files[TRANSCRIPT] = transcript_text(events).encode()
     return Attempt(redactor.record(trial, keep=_NEVER_REDACTED), files, change, output.secrets)

@@ -1,23 +1,52 @@
 """A harness's variant: what its settings give the agent, read once and then held fixed."""
 
+import json
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from runner.harnesses.protocol import Harness, VariantSupport, Varying
-from runner.records.errors import BadInput
-from runner.records.lab import NO_INSTRUCTIONS, SETTINGS_FILE, HarnessSettings, Lab
-from runner.records.paths import path_patterns
-from runner.records.trial import GivenFile, Variant, VariantSetting
-from runner.records.yaml_file import read_yaml
+import yaml
+from pydantic import Field, model_validator
+
+from runner.harnesses.protocol import Harness, McpServer, VariantSupport, Varying
+from runner.records.errors import BadInput, CannotRun, bad_file, did_you_mean
+from runner.records.fields import Authored, Text, is_name
+from runner.records.lab import NO_INSTRUCTIONS, SETTINGS_FILE, HarnessSettings, Lab, split_host
+from runner.records.paths import files_under, path_patterns
+from runner.records.redaction import find_secrets
+from runner.records.transcript import TOOL_CALLS, Event
+from runner.records.trial import GivenFile, NamedFile, Use, Variant, VariantSetting
+from runner.records.yaml_file import YamlDocument, read_yaml, validate
+from runner.workspace.files import write_files
 from runner.workspace.workspace import Workspace
 
 MAX_VARIANT_BYTES = 16 * 1024 * 1024
 MAX_VARIANT_FILES = 2000
+SKILL_FILE = "SKILL.md"
+FRONT_MATTER = re.compile(r"\A\ufeff?---[ \t\r]*\n(.*?)\n---[ \t\r]*(?:\n|\Z)", re.DOTALL)
+SECRET_WORD = re.compile(
+    r"token|secret|passw|credential|cookie|auth(?!or\b)|(?:key|pass|pwd?|pat|pin)s?(?![a-z])", re.I
+)
 _COMMON_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _OF_A_COMMAND = VariantSupport(instruction_files=("AGENTS.md",))
+_SKILL_TOOLS = ("skill", "activate_skill")
+_MASK = "[not kept]"
+_CARRIED = "{variant}/"
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_SETTING_NAME = re.compile(
+    r"(?:^|_)(?:MODE|LEVEL|PATH|PYTHONPATH|DIR|ROOT|FILE|TIMEOUT|DEBUG|FORMAT|LANG|MODEL|REGION"
+    r"|HOST|PORT|ENV|VERSION|TOOLS|TOOLSETS|LIMIT)$",
+    re.IGNORECASE,
+)
+# A URL's login, its query, and a part of its path that is too long and mixed to be a word.
+_IN_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S+|(?<=/)(?=[\w-]{0,200}\d)[\w-]{16,}")
+_MOST_TOOLS_COUNTED = 200
 
 
 @dataclass(frozen=True)
@@ -25,26 +54,41 @@ class LoadedVariant:
     """A variant with its files' contents, so that no later edit or other machine can change it."""
 
     record: Variant | None = None
-    contents: Mapping[str, bytes] = field(default_factory=dict)
+    contents: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """Each file's content, by its hash."""
     support: VariantSupport = field(default_factory=VariantSupport)
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    """What each skill says that it is for."""
+    servers: Sequence[McpServer] = field(default=(), repr=False)
+    """With their secrets, and with variables still to be filled in."""
+    secrets: Sequence[str] = field(default=(), repr=False)
+    named_files: Mapping[Path, NamedFile] = field(default_factory=dict)
+    """The files that the harness names, which the CLI reads where they are."""
+    as_before_hashing: bool = False
 
     def files(self, setting: VariantSetting) -> dict[str, tuple[bytes, bool]]:
         """Returns one setting's files by name, each with whether it is executable."""
         given = self.record.files_of(setting) if self.record else []
         return {file.name: (self.contents[file.sha256], file.executable) for file in given}
 
+    @property
+    def effort(self) -> str | None:
+        return self.record.effort if self.record else None
+
     def with_suffix(self, prompt: str) -> str:
         suffix = self.record and self.record.prompt_suffix
         return f"{prompt.rstrip()}\n\n{suffix.strip()}\n" if suffix else prompt
 
     def lay_in(self, workspace: Workspace) -> None:
-        """Puts the instructions and `files` in a workspace, unless they are there already."""
-        if self.record and not workspace.given:
-            files = self.files("files")
-            for content in self.files("instructions").values():
-                files[self.support.instruction_files[0]] = content
-            workspace.give(files, self.displaced(workspace))
+        """Puts the instructions, skills and `files` in a workspace, unless they are there."""
+        if not self.record or workspace.given:
+            return
+        files, folder = self.files("files"), self.support.skills_folder
+        files |= {f"{folder}/{name}": file for name, file in self.files("skills").items()}
+        for file in self.files("instructions").values():
+            files[self.support.instruction_files[0]] = file
+        skills = [f"{folder}/{name}" for name in self.record.skills]
+        workspace.give(files, [*self.displaced(workspace), *skills])
 
     def displaced(self, workspace: Workspace) -> list[str]:
         """Lists the repository's instruction files that the agent is not to get."""
@@ -55,10 +99,153 @@ class LoadedVariant:
             patterns = [f"/{name}" for name in read if self.files("instructions")]
         return sorted(filter(path_patterns(patterns).match_file, workspace.contents.files))
 
+    @property
+    def server_words(self) -> list[str]:
+        """Lists what starts its MCP servers, for the sandbox to show whatever that names."""
+        words = (w for s in self.servers for w in (s.command or "", *s.args, *s.env.values()))
+        return [word for word in words if word and word not in self.secrets]
+
+    @property
+    def server_hosts(self) -> list[str]:
+        places = [split_host(_filled(server.url)) for server in self.servers if server.url]
+        return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in places]
+
+    def servers_in(self, home: Path) -> list[McpServer]:
+        """Writes the MCP servers' own files under a CLI's home, and returns how to start them."""
+        write_files(home, {f"mcp/{name}": file for name, file in self.files("mcp_program").items()})
+
+        def here(word: str) -> str:
+            return _filled(word).replace(_CARRIED, f"{home}/mcp/")
+
+        return [
+            replace(
+                server,
+                command=server.command and here(server.command),
+                args=list(map(here, server.args)),
+                env={name: here(value) for name, value in server.env.items()},
+                url=server.url and here(server.url),
+                headers={name: here(value) for name, value in server.headers.items()},
+            )
+            for server in self.servers
+        ]
+
+    def secret_values(self) -> list[str]:
+        """Lists what the MCP servers are given here that nothing stored may hold."""
+        names = (found[1] for found in _VARIABLE.finditer(repr(self.servers)))
+        values = [*self.secrets, *(os.environ.get(name, "") for name in names)]
+        return [value for value in values if value and not os.path.isdir(value)]  # noqa: PTH112
+
+    def tool_of(self, name: str) -> tuple[str, str] | None:
+        """Returns the MCP server and its tool that a CLI means by a name, if it means one."""
+        for server in sorted((each.name for each in self.servers), key=len, reverse=True):
+            for pattern in self.support.mcp_tool_prefixes:
+                prefix = pattern.format(server=server).replace("-", "_")
+                if name.replace("-", "_").startswith(prefix) and name[len(prefix) :]:
+                    return server, name[len(prefix) :]
+        return None
+
+    def uses_in(self, events: Iterable[Event]) -> list[Use]:
+        """Counts the calls that loaded a skill or named its files, and those of each MCP tool."""
+        counts: Counter[tuple[Literal["skill", "mcp"], str, str | None]] = Counter()
+        for event in events if self.descriptions or self.servers else ():
+            if event.type == "tool" and (called := self.tool_of(event.name or "")):
+                counts["mcp", called[0], called[1][:100]] += 1
+            elif event.type in TOOL_CALLS:
+                loads = (event.name or "").lower() in _SKILL_TOOLS
+                for name in self.descriptions:
+                    marks = [f'"{name}"'] if loads else [f"/{name}/{SKILL_FILE}", f"skills/{name}/"]
+                    counts["skill", name, None] += any(mark in event.text for mark in marks)
+        return [
+            Use(kind=kind, name=name, tool=tool, calls=calls)
+            for (kind, name, tool), calls in (+counts).most_common(_MOST_TOOLS_COUNTED)
+        ]
+
 
 def load_variant(lab: Lab, name: str, settings: HarnessSettings, adapter: Harness) -> LoadedVariant:
     """Reads what a harness's settings give its agent, or raises BadInput if it cannot have it."""
     return _VariantReader(lab, name, settings, adapter).read()
+
+
+def _filled(word: str) -> str:
+    """Fills in `${NAME}` and `${NAME:-default}` from this machine's environment."""
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in os.environ and found[2] is None:
+            raise CannotRun(f"The MCP file needs the variable {found[1]}, which is not set.")
+        return os.environ.get(found[1]) or found[2] or ""
+
+    return _VARIABLE.sub(value, word)
+
+
+class _ServerEntry(Authored):
+    type: Literal["stdio", "http", "streamable-http"] | None = None
+    command: Text | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: Annotated[str, Field(pattern=r"^(https?://[^\s/]|\$\{)")] | None = None
+    headers: dict[str, str] = {}
+    description: str = ""
+
+    @model_validator(mode="after")
+    def _is_started_or_called(self) -> Self:
+        is_started = bool(self.command or self.args or self.env)
+        if bool(self.command) == bool(self.url) or (is_started and (self.url or self.headers)):
+            raise ValueError('give either "command", "args" and "env", or "url" and "headers"')
+        return self
+
+
+class _McpFile(Authored):
+    mcpServers: Annotated[  # noqa: N815 (the usual spelling)
+        dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], _ServerEntry],
+        Field(min_length=1, max_length=50),
+    ]
+
+
+class _Masker:
+    """Takes out of an MCP file whatever may be a secret, and remembers it."""
+
+    def __init__(self) -> None:
+        self.secrets: list[str] = []
+
+    def server(self, server: McpServer) -> dict[str, object]:
+        flags = ["", *(arg if re.fullmatch(r"-[\w-]+", arg) else "" for arg in server.args)]
+        kept = {
+            "command": server.command,
+            "args": [self._arg(*pair) for pair in zip(flags, server.args, strict=False)],
+            "env": {name: self._variable(name, value) for name, value in server.env.items()},
+            "url": server.url and self._plain(server.url),
+            "headers": {name: self._hide(value) for name, value in server.headers.items()},
+        }
+        return {key: value for key, value in kept.items() if value}
+
+    def _arg(self, flag: str, arg: str) -> str:
+        if SECRET_WORD.search(flag) and not arg.startswith("--"):
+            return self._hide(arg)
+        named = re.fullmatch(r"((?:--[\w-]+=)?([\w.-]+)(?:=|:(?!//) ?))(.+)", arg, re.DOTALL)
+        if named and (SECRET_WORD.search(named[1]) or flag in ("-H", "--header")):
+            return named[1] + self._hide(named[3])
+        if named and flag in ("-e", "--env"):
+            return named[1] + self._variable(named[2], named[3])
+        return self._plain(arg)
+
+    def _variable(self, name: str, value: str) -> str:
+        """Hides a value unless it is plainly a setting, since any name may hold a password."""
+        is_setting = _SETTING_NAME.search(name) or re.fullmatch(r"(?i)true|false|\d", value)
+        if value.startswith(_CARRIED) or (is_setting and not SECRET_WORD.search(name)):
+            return self._plain(value)
+        return self._hide(value)
+
+    def _plain(self, word: str) -> str:
+        if "://" in word:
+            word = _IN_A_URL.sub(lambda found: self._hide(found[0]), word)
+        return self._hide(word) if any(find_secrets(word)) else word
+
+    def _hide(self, value: str) -> str:
+        if re.fullmatch(r"(?:Bearer |Basic |\w+=)?\$\{\w+\}|", value):
+            return value
+        # A server may print a part alone, such as the token without its "Bearer".
+        self.secrets += [value, *re.findall(r"(?<=[ :=-])[^\s:=&{}]{8,}", value)]
+        return _MASK
 
 
 class _VariantReader:
@@ -68,59 +255,201 @@ class _VariantReader:
         self._lab, self._name, self._settings = lab, name, settings
         self._support = _OF_A_COMMAND if settings.command else VariantSupport()
         if isinstance(adapter, Varying):
-            self._support = adapter.variant_support
-        self._files: list[GivenFile] = []
+            self._support = adapter.variant_support(settings.model)
+        self._files: dict[tuple[str, str], GivenFile] = {}
         self._contents: dict[str, bytes] = {}
-        self._room = MAX_VARIANT_BYTES
+        self._masker, self._room = _Masker(), MAX_VARIANT_BYTES
 
     def read(self) -> LoadedVariant:
         settings = self._settings
-        self._read_instructions()
-        for target, source in sorted(settings.files.items()):
-            self._add("files", Path(target).as_posix(), self._path(source))
+        self._refuse_what_it_cannot_take()
+        if settings.instructions and settings.instructions != NO_INSTRUCTIONS:
+            self._add("instructions", "", self._path(settings.instructions))
+        for target, source in settings.files.items():
+            self._add_to_workspace(Path(target), self._path(source))
+        descriptions = dict(map(self._add_skill, map(self._path, settings.skills)))
+        servers = self._add_servers(self._path(settings.mcp)) if settings.mcp else []
         record = Variant(
-            files=self._files,
+            files=[file for _, file in sorted(self._files.items())],
             no_instructions=settings.instructions == NO_INSTRUCTIONS,
+            skills=sorted(descriptions),
+            mcp_servers=[server.name for server in servers],
+            effort=settings.effort,
             prompt_suffix=settings.prompt_suffix,
         )
-        return LoadedVariant(record, self._contents, self._support)
+        secrets = self._masker.secrets
+        return LoadedVariant(record, self._contents, self._support, descriptions, servers, secrets)
 
-    def _read_instructions(self) -> None:
-        source = self._settings.instructions
-        if source and not self._support.instruction_files:
-            why = f"the adapter {self._settings.use} does not say which file its CLI reads."
-            raise self._fault("instructions", why, "Name that file under `files`.")
-        if source and source != NO_INSTRUCTIONS:
-            self._add("instructions", "", self._path(source))
+    def _refuse_what_it_cannot_take(self) -> None:
+        settings, support = self._settings, self._support
+        who = "a command" if settings.command else settings.use
+        if settings.instructions and not support.instruction_files:
+            why = f"the adapter {who} does not say which file its CLI reads."
+            raise self._fault("instructions", why, 'Name that file under "files".')
+        if settings.skills and not support.skills_folder:
+            fix = 'Give the skill\'s text as "instructions", or its files under "files".'
+            raise self._fault("skills", f"{who} has no way to load skills.", fix)
+        if settings.mcp and not support.mcp_tool_prefixes:
+            raise self._fault("mcp", f"{who} has no way to be given MCP servers.", "Remove it.")
+        if settings.effort and not support.efforts:
+            fix = 'Remove it, or give the CLI\'s own option in "args".'
+            raise self._fault("effort", f"{who} {support.why_no_effort}.", fix)
+        if settings.effort and settings.effort not in support.efforts:
+            hint = did_you_mean(settings.effort, support.efforts)
+            raise self._fault("effort", f'{who} has no level "{settings.effort}".', hint)
+
+    def _add_to_workspace(self, target: Path, source: Path) -> None:
+        if not target.parts or ".git" in (part.lower() for part in target.parts):
+            raise self._fault("files", f'"{target}" cannot be the name of a workspace\'s file.')
+        others = [Path(name) for name in self._settings.files]
+        if self._settings.instructions not in (None, NO_INSTRUCTIONS):
+            others.append(Path(self._support.instruction_files[0]))
+        if others.count(target) > 1 or any(other in target.parents for other in others):
+            raise self._fault("files", f'"{target}" clashes with another file that it is given.')
+        self._add("files", target.as_posix(), source)
+
+    def _add_skill(self, folder: Path) -> tuple[str, str]:
+        """Adds a skill's files, and returns its name and description."""
+        folder = folder.parent if folder.name == SKILL_FILE else folder
+        if not (folder / SKILL_FILE).is_file():
+            raise self._fault("skills", f"{self._shown(folder)} is no folder with a {SKILL_FILE}.")
+        text = self._content("skills", folder / SKILL_FILE).decode(errors="replace")
+        about: Any = None
+        with suppress(yaml.YAMLError, RecursionError):
+            front_matter = FRONT_MATTER.match(text)
+            about = front_matter and yaml.load(front_matter[1], yaml.BaseLoader)
+        about = about if isinstance(about, dict) else {}
+        name, description = about.get("name"), about.get("description")
+        if not (isinstance(name, str) and is_name(name) and isinstance(description, str)):
+            message = 'must open with YAML between two lines of "---" that gives a "description", '
+            message += 'and a "name" of letters, digits and "-".'
+            raise bad_file(self._shown(folder / SKILL_FILE), message, 1)
+        if ("skills", f"{name}/{SKILL_FILE}") in self._files:
+            raise self._fault("skills", f'two skills are named "{name}".', "Keep one.")
+        for inner, path in self._folder("skills", folder):
+            self._add("skills", f"{name}/{inner}", path)
+        return name, description
+
+    def _add_servers(self, path: Path) -> list[McpServer]:
+        shown = self._shown(path)
+        try:
+            data = json.loads(self._content("mcp", path))
+        except json.JSONDecodeError as error:
+            raise bad_file(shown, f"is not JSON: {error.msg}.", error.lineno) from error
+        except (ValueError, RecursionError) as error:
+            raise bad_file(shown, "is not JSON in UTF-8, or nests too deeply.") from error
+        if not isinstance(data, dict):
+            raise bad_file(shown, 'must hold {"mcpServers": {…}}.')
+        data.pop("$schema", None)
+        servers = [
+            McpServer(
+                name,
+                entry.command and self._carried(entry.command, path, is_program=True),
+                [self._carried(arg, path) for arg in entry.args],
+                {key: self._carried(value, path) for key, value in entry.env.items()},
+                entry.url,
+                entry.headers,
+            )
+            for name, entry in sorted(
+                validate(_McpFile, YamlDocument(shown, data)).mcpServers.items()
+            )
+        ]
+        for server in servers:
+            try:
+                split_host(_filled(server.url or "localhost"))
+            except ValueError:
+                raise bad_file(shown, f'the "url" of {server.name} names no host.') from None
+        kept = {"mcpServers": {server.name: self._masker.server(server) for server in servers}}
+        self._keep("mcp", "", f"{json.dumps(kept, indent=2, sort_keys=True)}\n".encode())
+        return servers
+
+    def _carried(self, word: str, mcp_file: Path, is_program: bool = False) -> str:
+        """Adds the lab's file or folder that a server's word names, since agents see no lab."""
+        lab, places = self._lab, (mcp_file.parent / word, self._lab.root / word)
+        looks_like_a_path = "/" in word or ("." in word and not is_program)
+        found = next(filter(os.path.exists, places), None) if looks_like_a_path else None
+        path = Path(os.path.normpath(found or "/"))
+        holders = [mcp_file.parent, lab.root] if not os.path.isabs(word) else [lab.root]  # noqa: PTH117
+        if word == "." or not any(holder in path.parents for holder in holders):
+            return word
+        if any((above / "pyvenv.cfg").exists() for above in path.parents[:2]):
+            return str(path)  # It works only where it was made.
+        if path.is_relative_to(lab.bundles) or path.is_relative_to(lab.runs):
+            raise self._fault("mcp", f"{self._shown(path)} is among the tasks' answers.")
+        inside = self._folder("mcp", path) if path.is_dir() else [("", path)]
+        for inner, file in inside:
+            if file == mcp_file or is_a_login(file):
+                fix = 'Move it, or give its secrets under "env".'
+                raise self._fault("mcp", f"{self._shown(file)} would be kept and published.", fix)
+            self._add("mcp_program", Path(path.name, inner).as_posix(), file)
+        return _CARRIED + path.name
+
+    def _folder(self, key: str, folder: Path) -> Iterator[tuple[str, Path]]:
+        if any(at > 10 * MAX_VARIANT_FILES for at, _ in enumerate(folder.rglob("*"))):
+            raise self._too_large(key, folder)
+        for name, path in files_under(folder).items():
+            if ".git" not in name.split("/") and path.name != ".env":
+                yield name, path
 
     def _add(self, setting: VariantSetting, name: str, path: Path) -> None:
-        content = self._content(setting, path)
-        digest = sha256(content).hexdigest()
-        self._contents[digest] = content
-        executable = setting != "instructions" and os.access(path, os.X_OK)
-        self._files.append(
-            GivenFile(setting=setting, name=name, sha256=digest, executable=executable)
-        )
+        key = setting.removesuffix("_program")
+        content, earlier = self._content(key, path), self._files.get((setting, name))
+        if earlier and self._contents[earlier.sha256] != content:
+            raise self._fault(key, f'two different files are named "{name}".', "Rename one.")
+        if not name.isprintable():
+            raise self._fault(key, f"{name!a} is not a printable name.")
+        if setting == "instructions" and not is_text(content):
+            raise self._fault(key, f"{self._shown(path)} is not UTF-8 text.")
+        self._room -= len(content)
+        self._keep(setting, name, content, setting != "instructions" and os.access(path, os.X_OK))
 
-    def _content(self, setting: str, path: Path) -> bytes:
-        shown = self._lab.relative(path) if path.is_relative_to(self._lab.root) else path
-        if not path.is_file():
-            raise self._fault(setting, f"{shown} is not a file.", "Paths start at the lab's root.")
+    def _keep(self, setting: VariantSetting, name: str, content: bytes, runs: bool = False) -> None:
+        file = GivenFile(
+            setting=setting, name=name, sha256=sha256(content).hexdigest(), executable=runs
+        )
+        self._files[setting, name], self._contents[file.sha256] = file, content
+
+    def _content(self, key: str, path: Path) -> bytes:
+        if not os.path.isfile(path):  # noqa: PTH113 (a name may be too long for a Path)
+            fix = "Paths start at the lab's root."
+            with suppress(OSError):
+                hint = did_you_mean(
+                    path.name, {each.name for each in path.parent.iterdir()} - {path.name}
+                )
+                fix = hint if hint.startswith("Did") else fix
+            raise self._fault(key, f"{self._shown(path)} is not a file.", fix)
         try:
             with path.open("rb") as file:
                 content = file.read(self._room + 1)
         except OSError as error:
-            raise self._fault(setting, f"{shown} cannot be read: {error.strerror}.") from error
-        self._room -= len(content)
-        if self._room < 0 or len(self._files) >= MAX_VARIANT_FILES:
-            limit = f"16 MiB in {MAX_VARIANT_FILES:,} files"
-            raise self._fault(setting, f"with {shown}, the variant is past the limit of {limit}.")
+            message = f"{self._shown(path)} cannot be read: {error.strerror}."
+            raise self._fault(key, message) from error
+        if len(content) > self._room or len(self._files) >= MAX_VARIANT_FILES:
+            raise self._too_large(key, path)
         return content
 
     def _path(self, source: str) -> Path:
         return self._lab.root / os.path.expanduser(source)  # noqa: PTH111 (never raises)
 
-    def _fault(self, setting: str, message: str, fix: str | None = None) -> BadInput:
+    def _shown(self, path: Path) -> str:
+        return self._lab.relative(path) if path.is_relative_to(self._lab.root) else str(path)
+
+    def _too_large(self, key: str, path: Path) -> BadInput:
+        limit = f"16 MiB in {MAX_VARIANT_FILES:,} files"
+        return self._fault(key, f"with {self._shown(path)}, it is past the limit of {limit}.")
+
+    def _fault(self, key: str, message: str, fix: str | None = None) -> BadInput:
         document = read_yaml(self._lab.root / SETTINGS_FILE, SETTINGS_FILE)
-        place = ("harnesses", self._name, setting)
+        place = ("harnesses", self._name, key)
         return BadInput(problems=[document.problem(place, f"{'.'.join(place)}: {message}", fix)])
+
+
+def is_a_login(path: Path) -> bool:
+    """Says whether a file's name suggests that it holds a secret, and is no code or prose."""
+    if path.suffix in (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".md"):
+        return False
+    return bool(SECRET_WORD.search(path.name) or re.search(r"\.(env|pem|netrc)\b", path.name))
+
+
+def is_text(content: bytes) -> bool:
+    return b"\0" not in content and content.decode(errors="ignore").encode() == content

@@ -228,12 +228,16 @@ def print_sequences(rows: Sequence["SequenceGroup"]) -> None:
 
 
 def _print_comparison(comparison: "Comparison", observer: "Observer") -> None:
+    from generator.analysis.capabilities import use_sentences
     from generator.analysis.explanations import FailureComparison
 
     for sentence, result in zip(comparison.sentences, comparison.results, strict=True):
         say(sentence)
         say()
         _print_sides(result)
+        for name, total in result.sides:
+            for line in use_sentences(name, total.fair):
+                say(f" {line}")
         say()
         _print_difference(result)
         say()

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, date
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
+from generator.analysis.namesakes import settings_text, variant_settings
 from generator.analysis.statistics import VERDICTS, Verdict
 from generator.analysis.subjects import Subject, bundle_of
 from generator.analysis.summaries import Group, Measure, Total, measure, totals_of
@@ -16,9 +18,13 @@ from runner.records.bundles import Catalog
 from runner.records.stored import StoredTrial
 from runner.records.task import Task
 from runner.records.text import counted
-from runner.records.trial import LOCAL, Trial
+from runner.records.trial import LOCAL, Configuration, Trial, Use
 
 Age = Literal["after-cutoff", "before-cutoff", "undated"]
+HOW_USES_ARE_COUNTED = (
+    "A skill counts when the agent loads it or names one of its files, and a server when one of "
+    "its tools is called. These trials say little about one that was seldom used."
+)
 EDIT_NAMES = {
     "files": "Files changed",
     "lines": "Lines added and deleted",
@@ -148,6 +154,8 @@ def trial_conditions(trials: Sequence[StoredTrial]) -> list[tuple[str, str]]:
         ("Description", _value_list(setup.description for setup in setups if setup.description)),
         ("Arguments", _value_list(" ".join(setup.args) for setup in setups if setup.args)),
         ("Command", _value_list(setup.command for setup in setups if setup.command)),
+        ("Variant", _value_list(filter(None, map(variant_text, setups)))),
+        ("Skills and servers", "; ".join(map(str, use_counts(trials)))),
         ("Time limit", _value_list(f"{setup.timeout:,} s" for setup in setups if setup.timeout)),
         ("Loaded", listed(sorted(loaded), 10)),
         ("Platform", _value_list(result.platform for result in results)),
@@ -160,8 +168,61 @@ def trial_conditions(trials: Sequence[StoredTrial]) -> list[tuple[str, str]]:
     return [(name, text) for name, text in found if text]
 
 
+@dataclass(frozen=True)
+class UseCount:
+    """How much some trials used one skill or MCP server of their variant."""
+
+    kind: str
+    name: str
+    trials: int
+    """Those that used it at all."""
+    of: int
+    calls: int
+    tools: dict[str, int]
+    """A server's calls by tool, most used first."""
+
+    def __str__(self) -> str:
+        what = f"the {'skill' if self.kind == 'skill' else 'MCP server'} {self.name}"
+        if not self.trials:
+            return f"never used {what} in {counted(self.of, 'trial')}"
+        tools = listed(f"{tool} {calls:,}" for tool, calls in self.tools.items())
+        calls = ": ".join(filter(None, [counted(self.calls, "call"), tools]))
+        return f"used {what} in {self.trials:,} of {counted(self.of, 'trial')} ({calls})"
+
+
+def use_counts(trials: Sequence[StoredTrial]) -> list[UseCount]:
+    """Counts the use of each skill and MCP server, over the trials that were given it."""
+    uses: dict[tuple[str, str], list[list[Use]]] = defaultdict(list)
+    for result in (trial.result for trial in trials):
+        if variant := result.configuration and result.configuration.variant:
+            for kind, names in (("skill", variant.skills), ("mcp", variant.mcp_servers)):
+                for name in names:
+                    own = [use for use in result.uses if (use.kind, use.name) == (kind, name)]
+                    uses[kind, name].append(own)
+    counts = []
+    for (kind, name), by_trial in uses.items():
+        calls: Counter[str | None] = Counter()
+        for use in chain.from_iterable(by_trial):
+            calls[use.tool] += use.calls
+        tools = {tool: number for tool, number in calls.most_common() if tool}
+        used = sum(map(bool, by_trial))
+        counts.append(UseCount(kind, name, used, len(by_trial), calls.total(), tools))
+    return counts
+
+
+def use_sentences(name: str, trials: Sequence[StoredTrial]) -> list[str]:
+    """Says how often the side called `name` used each skill and MCP server that it was given."""
+    return [f"{name} {count}." for count in use_counts(trials)]
+
+
 def is_manual(result: Trial) -> bool:
     return bool(result.configuration and result.configuration.adapter == "manual")
+
+
+def variant_text(setup: Configuration) -> str:
+    """Writes a variant's settings on a line. With no variant, the line is empty."""
+    settings = variant_settings(setup) if setup.variant else {}
+    return settings_text(settings) if settings else ""
 
 
 def sandbox_of(result: Trial) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from generator.analysis.asking import asking_document
+from generator.analysis.capabilities import use_counts
 from generator.analysis.comparisons import Comparison
 from generator.analysis.explanations import (
     BehaviourCount,
@@ -187,8 +188,8 @@ def _failures_document(found: FailureComparison) -> dict[str, Any]:
 
 def _sides(comparison: Comparison) -> dict[str, Any]:
     return {
-        "a": {"name": comparison.a_name, **_total_figures(comparison.a)},
-        "b": {"name": comparison.b_name, **_total_figures(comparison.b)},
+        key: {"name": name, **_total_figures(total), "uses": [*map(asdict, use_counts(total.fair))]}
+        for key, (name, total) in zip("ab", comparison.sides, strict=True)
     }
 
 

@@ -8,7 +8,8 @@ from itertools import takewhile
 from generator.analysis.subjects import Subject, subject_names
 from generator.analysis.summaries import Group
 from generator.analysis.wording import listed
-from runner.records.trial import Trial
+from runner.records.fields import fingerprint
+from runner.records.trial import Configuration, GivenFile, Trial
 
 _UNSET = "unset"
 _LONGEST_VALUE = 40
@@ -54,6 +55,32 @@ def settings_text(settings: Mapping[str, str]) -> str:
     return listed(pairs, 8) or "nothing that was recorded"
 
 
+def variant_settings(setup: Configuration | None) -> dict[str, str]:
+    """Returns the settings of a variant, and the named files, with a short hash for contents."""
+    variant, named = (setup.variant, setup.named_files) if setup else (None, [])
+    found = {f"file {file.name}": file.sha256[:6] for file in named}
+    if variant is None:
+        return found
+    instructions = [file.sha256[:6] for file in variant.files_of("instructions")]
+    by_skill: dict[str, list[GivenFile]] = defaultdict(list)
+    for file in variant.files_of("skills"):
+        by_skill[file.name.partition("/")[0]].append(file)
+    mcp = [*variant.files_of("mcp"), *variant.files_of("mcp_program")]
+    own = {
+        "instructions": "none" if variant.no_instructions else "".join(instructions),
+        "skills": " ".join(f"{name}@{_short_hash(files)}" for name, files in by_skill.items()),
+        "mcp": f"{' '.join(variant.mcp_servers)}@{_short_hash(mcp)}" if mcp else "",
+        "files": " ".join(f"{f.name}@{_short_hash([f])}" for f in variant.files_of("files")),
+        "effort": variant.effort,
+        "prompt_suffix": variant.prompt_suffix,
+    }
+    return {key: value for key, value in own.items() if value} | found
+
+
+def _short_hash(files: Sequence[GivenFile]) -> str:
+    return fingerprint([file.model_dump() for file in files]).partition(":")[2][:6]
+
+
 def _namesakes(subjects: Iterable[Subject]) -> list[list[Subject]]:
     by_name = defaultdict(list)
     for subject in sorted(subjects, key=lambda subject: subject.order):
@@ -65,11 +92,13 @@ def _settings(subject: Subject, results: Sequence[Trial]) -> dict[str, str]:
     """Returns what the trials record of a subject's setup, the most telling first."""
     efforts = sorted({result.effort for result in results if result.effort})
     found: dict[str, object] = {"effort": "/".join(efforts), "origin": subject.origin}
-    setup = next((result.configuration for result in results if result.configuration), None)
+    # Of trials that pool, only the later ones may have the hashes of named files.
+    setups = [result.configuration for result in results if result.configuration]
+    setup = max(setups, key=lambda each: len(each.named_files), default=None)
     if setup and subject.imported:
         found |= dict(argument.partition("=")[::2] for argument in setup.args)
     elif setup:
-        found |= {
+        found |= variant_settings(setup) | {
             "args": " ".join(setup.args),
             "command": setup.command,
             "timeout": setup.timeout,

@@ -54,6 +54,7 @@ def audit(
         links.no_clashing_pages,
         links.unpublished_names,
         trials.no_authored_secrets,
+        trials.sound_variants,
         trials.doubtful_trials,
         trials.sound_trials,
         _whole_in_git,

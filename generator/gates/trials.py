@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,7 +27,7 @@ from runner.records.opinions import (
 from runner.records.outcomes import ENDING_RULES, Grading, outcome_of
 from runner.records.paths import files_under
 from runner.records.redaction import find_secrets, machine_credentials
-from runner.records.store import agrees_with_report, breaks_seal
+from runner.records.store import REDACTED_SUFFIX, agrees_with_report, breaks_seal
 from runner.records.stored import (
     DIFF,
     EVENTS,
@@ -79,6 +80,26 @@ def no_authored_secrets(context: GateInput) -> Findings:
         if path.is_file():
             content = path.read_bytes()
             findings.problems += scanner.problems(lab.relative(path), content, "remove it")
+    return findings
+
+
+def sound_variants(context: GateInput) -> Findings:
+    """Requires that what the lab keeps of variants is as it was given, and holds no secret."""
+    lab, findings = context.lab, Findings()
+    scanner = _SecretScanner(lab)
+    kept = {name: path for name, path in files_under(lab.kept_variants).items() if path.is_file()}
+    for name, path in kept.items():
+        file, content = lab.relative(path), path.read_bytes()
+        findings.problems += scanner.problems(file, content, "delete this file")
+        if re.fullmatch("[0-9a-f]{64}", name) and sha256(content).hexdigest() != name:
+            fix = f"Restore it with: git restore {file}"
+            findings.problems.append(Problem(file, "does not match its hash.", fix=fix))
+    setups = filter(None, (trial.result.configuration for trial in context.trials))
+    given = {file.sha256 for setup in setups if setup.variant for file in setup.variant.files}
+    if gone := given - {name.removesuffix(REDACTED_SUFFIX) for name in kept}:
+        message = f"lacks {counted(len(gone), 'file')} that agents were given."
+        fix = "No page can show those. Commit and copy this folder with the trials."
+        findings.warnings.append(Problem(lab.relative(lab.kept_variants), message, fix=fix))
     return findings
 
 

@@ -14,7 +14,7 @@ from generator.analysis.wording import (
     points,
     points_span,
 )
-from generator.pages import addresses, cells, failures, tables
+from generator.pages import addresses, cells, failures, tables, variants
 from generator.pages.evidence import SiteEvidence
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Figure, Inline, Link, Strong
@@ -36,6 +36,7 @@ def comparison_page(evidence: SiteEvidence, address: str) -> b.Page:
         *tables.settings_blocks(evidence, [comparison.a.subject, comparison.b.subject]),
         *_rates(evidence, comparison),
         *_difference(comparison),
+        *variants.variant_blocks(evidence, comparison),
         *failures.how_they_differ(evidence, comparison),
         *_tasks(evidence, comparison),
         *_blind_review(evidence, comparison),

@@ -6,7 +6,13 @@ The sections that show the work itself are in `trial_work`.
 import shlex
 from collections.abc import Iterator
 
-from generator.analysis.capabilities import is_manual, network_of, sandbox_of
+from generator.analysis.capabilities import (
+    is_manual,
+    network_of,
+    sandbox_of,
+    use_counts,
+    variant_text,
+)
 from generator.analysis.causes import Cause
 from generator.analysis.summaries import all_tokens, cost_note, effort_text
 from generator.analysis.wording import listed, sentence_list
@@ -342,6 +348,10 @@ def _harness_facts(view: TrialView) -> Iterator[tuple[str, Inline]]:
         yield "Adapter", setup.adapter
         yield "Arguments", Code(shlex.join(setup.args)) if setup.args else ""
         yield "Command", Code(setup.command) if setup.command else ""
+        yield "Variant", variant_text(setup)
+        yield "The request held", "; ".join(result.delivered)
+    if not result.delivered:
+        yield "Skills and servers", "; ".join(map(str, use_counts([view.trial])))
     loaded = [f"{kind}: {listed(names, 20)}" for kind, names in result.loaded.items() if names]
     yield "Loaded", "; ".join(loaded)
     counts = {name: getattr(result.usage, key) for key, name in _TOKEN_KINDS.items()}

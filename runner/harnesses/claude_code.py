@@ -20,16 +20,28 @@ from runner.harnesses.launching import (
     escape_prompt,
     no_proxy_variables,
     option_args,
+    option_values,
     passed_variables,
     paths_around_login,
     pick_variables,
     user_folder,
+    usual_mcp_servers,
     without_options,
     write_json,
     write_restoring_bash,
 )
-from runner.harnesses.protocol import Job, Launch, Login, Output, Reading, Step, Traits
+from runner.harnesses.protocol import (
+    Job,
+    Launch,
+    Login,
+    Output,
+    Reading,
+    Step,
+    Traits,
+    VariantSupport,
+)
 from runner.harnesses.reading import JsonValue, StreamReader, edit_event, read_lines
+from runner.records.errors import did_you_mean
 from runner.records.transcript import OpenEvent
 from runner.records.trial import Usage, add_usage, sum_usage, with_reported_cost
 
@@ -74,6 +86,7 @@ _CODE_BY_DETAIL = {
     "org_disabled_credential": "account_deactivated",
 }
 _LATEST_RESET = 2**33
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 
 
 class ClaudeCode(BuiltInAdapter):
@@ -135,6 +148,19 @@ class ClaudeCode(BuiltInAdapter):
 
     def private_paths(self, environment: Mapping[str, str]) -> list[Path]:
         return [*paths_around_login(_login_file(environment)), _state_file(environment)]
+
+    def variant_support(self, model: str | None) -> VariantSupport:
+        return VariantSupport(
+            instruction_files=("CLAUDE.md", ".claude/CLAUDE.md", ".claude/rules/**"),
+            skills_folder=".claude/skills",
+            mcp_tool_prefixes=("mcp__{server}__",),
+            efforts=_EFFORTS,
+        )
+
+    def mistaken_arg(self, args: Sequence[str], printed: str) -> str | None:
+        for level in option_values(args, "--effort") if "Unknown --effort" in printed else ():
+            return f'"args" has the unknown effort "{level}". {did_you_mean(level, _EFFORTS)}'
+        return None
 
     def write_step(self, path: Path, line: str) -> Step:
         return Step(tool="Write", input={"file_path": str(path), "content": f"{line}\n"})
@@ -203,7 +229,12 @@ def _own_args(job: Job) -> list[str]:
     mode = "bypassPermissions" if job.sandboxed else "acceptEdits"
     args = [*option_args("--add-dir", *job.writable, job.environment.get("TMPDIR")), *_ARGS]
     args += ["--disallowedTools", *_DISALLOWED_TOOLS, "--permission-mode", mode]
-    args += ["--project-config-root", str(_write_project_folder(job))]
+    project = _write_project_folder(job)
+    if job.mcp_servers:
+        write_json(project / "mcp.json", {"mcpServers": usual_mcp_servers(job)})
+        args += ["--mcp-config", str(project / "mcp.json")]
+        args += ["--allowedTools", *(f"mcp__{server.name}" for server in job.mcp_servers)]
+    args += ["--project-config-root", str(project), *option_args("--effort", job.effort)]
     if job.remembers:
         # Memory's usual folder is named for the workspace, which changes.
         args += ["--settings", json.dumps({"autoMemoryDirectory": str(job.home / "memory")})]

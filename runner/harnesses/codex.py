@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from runner.harnesses.launching import (
     COMMAND_TIMEOUT_S,
@@ -20,8 +21,10 @@ from runner.harnesses.launching import (
     aws_login_hosts,
     aws_region,
     link_login,
+    misspelling,
     no_proxy_variables,
     option_args,
+    option_values,
     passed_variables,
     paths_around_login,
     pick_variables,
@@ -65,7 +68,15 @@ SETTINGS: dict[str, object] = {
 }
 # Codex's sandbox would keep these read-only, even where they are the repository's own files.
 _GUARDED_FOLDERS = (".agents", ".codex", ".aws")
+# Only for suggestions: it is Codex that says which settings it does not know.
+_USUAL_SETTINGS = (
+    *("model", "model_provider", "model_reasoning_effort", "model_reasoning_summary"),
+    *("model_verbosity", "model_context_window", "model_auto_compact_token_limit"),
+    *("model_instructions_file", "developer_instructions", "project_doc_max_bytes"),
+    *("openai_base_url", "personality", "service_tier", "sandbox_workspace_write.network_access"),
+)
 _DEEPEST_SKILL = 6
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra")
 # Only this line of its log names an effort that was left to the model's default.
 _EFFORT_LOG = "error,codex_otel.trace_safe[{model_reasoning_effort}]=info"
 _EFFORT = re.compile(r'codex_otel\.trace_safe: .* model_reasoning_effort="(\w{1,20})"')
@@ -90,7 +101,6 @@ class Codex(BuiltInAdapter):
     install = "npm install -g @openai/codex"
     traits = Traits(model="gpt-5.5")
     revision = 1
-    variant_support = VariantSupport(instruction_files=("AGENTS.md", "AGENTS.override.md"))
     memory_files: Sequence[str] = ("codex/AGENTS.md", "codex/memories/*")
 
     def launch(self, job: Job) -> Launch:
@@ -98,6 +108,7 @@ class Codex(BuiltInAdapter):
         keys, login_file, writable = list(_keys(user).values()), _login_file(user), []
         folder.mkdir(exist_ok=True)
         environment = {"CODEX_HOME": str(folder), "RUST_LOG": _EFFORT_LOG}
+        _write_mcp_servers(job)
         if job.scripted_url:
             environment |= no_proxy_variables(job) | {_KEY: DUMMY_KEY}
             args = scripted_args(args, job.scripted_url)
@@ -147,6 +158,36 @@ class Codex(BuiltInAdapter):
 
     def private_paths(self, environment: Mapping[str, str]) -> list[Path]:
         return paths_around_login(_login_file(environment))
+
+    def variant_support(self, model: str | None) -> VariantSupport:
+        return VariantSupport(
+            instruction_files=("AGENTS.md", "AGENTS.override.md"),
+            skills_folder=".agents/skills",
+            mcp_tool_prefixes=("mcp__{server}__", "mcp__{server}.", "{server}."),
+            efforts=_EFFORTS,
+        )
+
+    def mistaken_arg(self, args: Sequence[str], printed: str) -> str | None:
+        ignored = re.findall(r"session-flags: `([^`]+)` is ignored", printed)
+        for setting in option_values(args, "-c", "--config"):
+            key, _, value = (part.strip(" \"'") for part in setting.partition("="))
+            if any(
+                f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.") for name in ignored
+            ):
+                unknown = f'Codex ignores "{key}" in "args", or a part of it. Mend it or remove it.'
+                return misspelling("setting", key, [*_USUAL_SETTINGS, *SETTINGS]) or unknown
+            if key == "model_reasoning_effort" and (
+                fault := misspelling("effort", value, _EFFORTS)
+            ):
+                return fault
+        return None
+
+    def tool_search_step(self, server: str, request: Mapping[str, Any]) -> Step:
+        if any(tool["type"].text == "tool_search" for tool in JsonValue(request)["tools"]):
+            # The search passes over a name such as "out", so words that tools often have go too.
+            query = f"{server} get list search find look read create run return name query"
+            return Step(tool="tool_search", input={"query": query, "limit": 200})
+        return Step(tool="exec", input='text(ALL_TOOLS.map(tool => tool.name).join("\\n"))')
 
     def write_step(self, path: Path, line: str) -> Step:
         patch = f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\n"
@@ -239,6 +280,8 @@ def _own_args(job: Job) -> list[str]:
     }
     if "RUST_LOG" in job.environment:
         settings["shell_environment_policy.set.RUST_LOG"] = job.environment["RUST_LOG"]
+    if job.effort:
+        settings["model_reasoning_effort"] = job.effort
     if not job.own_sandbox:
         settings["sandbox_mode"] = "danger-full-access"
     guarded = (job.workspace / name for name in _GUARDED_FOLDERS)
@@ -246,6 +289,21 @@ def _own_args(job: Job) -> list[str]:
     folders = [path for path in guarded if path.is_dir() and not path.is_symlink()]
     args = [*_ARGS, *settings_args(settings), *option_args("--model", job.model)]
     return args + option_args("--add-dir", *job.writable, *folders)
+
+
+def _write_mcp_servers(job: Job) -> None:
+    """Writes the servers to a file, since anyone can list a command line."""
+    servers = {}
+    for server in job.mcp_servers:
+        started = {"command": server.command, "args": list(server.args), "env": dict(server.env)}
+        called = {"url": server.url, "http_headers": dict(server.headers)}
+        # Nobody is there to approve a call, and without its server the trial is not the variant's.
+        always = {"default_tools_approval_mode": "approve", "required": True}
+        servers[server.name] = (called if server.url else started) | always
+    if servers:
+        path = _trial_folder(job.home) / "config.toml"
+        path.unlink(missing_ok=True)  # An earlier turn may have left a link here.
+        path.write_text(f"mcp_servers = {_toml(servers)}\n", encoding="utf-8")
 
 
 def _personal_skills(job: Job) -> Iterator[str]:
@@ -265,7 +323,7 @@ def settings_args(settings: Mapping[str, object]) -> list[str]:
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}={_toml(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{_toml(key)}={_toml(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_toml, value))}]"
     return json.dumps(value, ensure_ascii=False)

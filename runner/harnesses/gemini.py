@@ -21,10 +21,21 @@ from runner.harnesses.launching import (
     pick_variables,
     read_env_file,
     restoring_script,
+    unlisted_option,
     user_folder,
+    usual_mcp_servers,
     write_json,
 )
-from runner.harnesses.protocol import Job, Launch, Login, Output, Reading, Step, Traits
+from runner.harnesses.protocol import (
+    Job,
+    Launch,
+    Login,
+    Output,
+    Reading,
+    Step,
+    Traits,
+    VariantSupport,
+)
 from runner.harnesses.reading import JsonValue, StreamReader, edit_event, epoch_seconds, read_lines
 from runner.records.transcript import OpenEvent
 from runner.records.trial import Usage, sum_usage, usage_from_whole_prompt
@@ -120,6 +131,19 @@ class Gemini(BuiltInAdapter):
     def private_paths(self, environment: Mapping[str, str]) -> list[Path]:
         return [_cli_folder(environment)]
 
+    def variant_support(self, model: str | None) -> VariantSupport:
+        has_levels = re.match(r"gemini-(?![12]\.)\d", model or "")
+        return VariantSupport(
+            instruction_files=("GEMINI.md",),
+            skills_folder=".gemini/skills",
+            mcp_tool_prefixes=("mcp_{server}_",),
+            efforts=("minimal", "low", "medium", "high") if has_levels else (),
+            why_no_effort='has thinking levels only if "model" names Gemini 3 or later',
+        )
+
+    def mistaken_arg(self, args: Sequence[str], printed: str) -> str | None:
+        return unlisted_option(args, printed)
+
     def write_step(self, path: Path, line: str) -> Step:
         return Step(tool="write_file", input={"file_path": str(path), "content": f"{line}\n"})
 
@@ -183,16 +207,23 @@ def _settings(job: Job, method: str | None, model: str | None) -> dict[str, obje
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "advanced": {"ignoreLocalEnv": True},
         "tools": {"exclude": ["google_web_search", "web_fetch"], **patient},
-        **(_one_model_settings(model) if model and not model.startswith("auto") else {}),
+        **({"mcpServers": usual_mcp_servers(job)} if job.mcp_servers else {}),
+        **(
+            _one_model_settings(model, job.effort) if model and not model.startswith("auto") else {}
+        ),
     }
 
 
-def _one_model_settings(model: str) -> dict[str, object]:
+def _one_model_settings(model: str, effort: str | None) -> dict[str, object]:
     """Returns the settings that leave no other model to fall back on, or to give side work to."""
     chosen = {"modelConfig": {"model": model}}
     only = [{"model": model, "isLastResort": True, "actions": {}, "stateTransitions": {}}]
+    overrides: list[object] = [{"match": {"overrideScope": "core"}, **chosen}]
+    if effort:
+        thinking = {"generateContentConfig": {"thinkingConfig": {"thinkingLevel": effort.upper()}}}
+        overrides.append({"match": {"model": model}, "modelConfig": thinking})
     models: dict[str, object] = {
-        "customOverrides": [{"match": {"overrideScope": "core"}, **chosen}],
+        "customOverrides": overrides,
         "modelChains": dict.fromkeys(_FALLBACK_CHAINS, only),
     }
     if model.startswith("gemini-"):  # Not an alias. Without access to it, fail and do not swap it.

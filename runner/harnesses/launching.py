@@ -6,8 +6,10 @@ import shlex
 import threading
 import time
 from collections import UserList
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 
 from runner.harnesses.protocol import Job, Step
@@ -50,6 +52,29 @@ class BuiltInAdapter:
         return Step(text=message)
 
 
+def misspelling(what: str, given: str, known: Collection[str]) -> str | None:
+    """Returns a sentence on a word in `args` that is not known but nearly is, or else None."""
+    nearest = [] if given in known else get_close_matches(given, known, n=1, cutoff=0.75)
+    return (
+        f'"args" has the unknown {what} "{given}". Did you mean "{nearest[0]}"?'
+        if nearest
+        else None
+    )
+
+
+def unlisted_option(args: Sequence[str], printed: str) -> str | None:
+    """Finds the option for which a CLI printed its usage, under which the cause is lost."""
+    listed = set(re.findall(r"(?m)^ +(?:-\w, )?(--[\w-]+)  ", printed))
+    given = (arg.partition("=")[0] for arg in args if arg.startswith("--") and "--help" in listed)
+    return next(filter(None, (misspelling("option", option, listed) for option in given)), None)
+
+
+def option_values(args: Sequence[str], *options: str) -> list[str]:
+    """Returns each value that `args` give one of these options."""
+    joined = [arg.partition("=")[2] for arg in args if arg.partition("=")[0] in options]
+    return [*filter(None, joined), *(value for arg, value in pairwise(args) if arg in options)]
+
+
 def option_args(option: str, *values: str | Path | None) -> list[str]:
     """Returns the arguments that give an option once for each value that is not None or empty."""
     return [word for value in values if value for word in (option, str(value))]
@@ -88,6 +113,16 @@ def escape_prompt(job: Job) -> Path:
 def write_json(path: Path, value: object) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value), encoding="utf-8")
+
+
+def usual_mcp_servers(job: Job) -> dict[str, object]:
+    """Returns the job's MCP servers as most CLIs' settings have them under `mcpServers`."""
+    return {
+        each.name: {"type": "http", "url": each.url, "headers": dict(each.headers)}
+        if each.url
+        else {"command": each.command, "args": list(each.args), "env": dict(each.env)}
+        for each in job.mcp_servers
+    }
 
 
 def user_folder(environment: Mapping[str, str], variable: str, in_home: str = "") -> Path:

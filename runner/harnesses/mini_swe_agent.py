@@ -13,14 +13,25 @@ from runner.harnesses.launching import (
     PROVIDER_HOSTS,
     PROVIDER_KEYS,
     PROVIDER_URLS,
+    misspelling,
     no_proxy_variables,
     option_args,
+    option_values,
     pick_variables,
     read_env_file,
     restored_variables,
     user_folder,
 )
-from runner.harnesses.protocol import Job, Launch, Login, Output, Reading, Step, Traits
+from runner.harnesses.protocol import (
+    Job,
+    Launch,
+    Login,
+    Output,
+    Reading,
+    Step,
+    Traits,
+    VariantSupport,
+)
 from runner.harnesses.reading import JsonValue, StreamReader, read_lines, read_stderr
 from runner.records.transcript import OpenEvent
 from runner.records.trial import Usage, add_usage, usage_from_whole_prompt, with_reported_cost
@@ -45,11 +56,24 @@ _RETRY = re.compile(r"Retrying \S+ in [\d.]+ seconds as it raised (\w+): (.*)")
 # A bare `mini.yaml` would be looked for in the repository first.
 _DEFAULTS = "../config/mini.yaml"
 _INSTRUCTIONS = "AGENTS.md"
+_REHEARSED_PROVIDERS = ("anthropic", "openai", "gemini")  # The scripted model has their APIs.
 # These classes of model, chosen in `args`, go to one host whatever the model's name.
 _HOST_BY_CLASS = {
     "openrouter": PROVIDER_HOSTS["openrouter"],
     "requesty": "router.requesty.ai",
     "portkey": "api.portkey.ai",
+}
+_SETTINGS = {
+    "agent": (
+        *("agent_class", "system_template", "instance_template", "step_limit", "cost_limit"),
+        *("wall_time_limit_seconds", "max_consecutive_format_errors", "mode", "confirm_exit"),
+    ),
+    "model": (
+        *("model_class", "model_name", "model_kwargs", "set_cache_control", "cost_tracking"),
+        *("format_error_template", "observation_template", "litellm_model_registry"),
+    ),
+    "environment": ("environment_class", "cwd", "env", "timeout"),
+    "run": ("task",),
 }
 _VARIABLES = {
     "MSWEA_CONFIGURED": "true",  # Otherwise a setup wizard ends the run.
@@ -101,8 +125,12 @@ class MiniSweAgent:
             environment |= no_proxy_variables(job)
             environment["MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT"] = "1"
             # Given last, so that they win.
-            scripted = _write_yaml(job.home / "scripted.yaml", _scripted_settings(job.scripted_url))
             name = f"{_ANY_SERVER}/{(job.model or 'scripted').rpartition('/')[2]}"
+            # What an effort becomes depends on the provider, so then the real one's code must run.
+            name = job.model if job.effort and job.model else name
+            scripted = _write_yaml(
+                job.home / "scripted.yaml", _scripted_settings(job.scripted_url, name)
+            )
             args += ["-c", scripted, "--model", name, "--model-class", "litellm"]
         if job.environment.get("PYTHONPATH"):
             environment["PYTHONPATH"] = ""  # The task's could break mini's own Python.
@@ -145,12 +173,40 @@ class MiniSweAgent:
         found = re.search(r"version\s+(\d+\.\d+\.\d+[\w+-]*)", run(["--help"]))
         return found[1] if found else None
 
+    def variant_support(self, model: str | None) -> VariantSupport:
+        is_known = (model or "").partition("/")[0] in _REHEARSED_PROVIDERS
+        return VariantSupport(
+            instruction_files=(_INSTRUCTIONS,),
+            efforts=("none", "minimal", "low", "medium", "high", "xhigh", "max")
+            if is_known
+            else (),
+            why_no_effort="drops it for a model that has none, and a rehearsal can check that "
+            'only if "model" starts with anthropic/, openai/ or gemini/',
+            effort_as_budget=True,
+        )
+
+    def mistaken_arg(self, args: Sequence[str], printed: str) -> str | None:
+        for setting in option_values(args, "-c", "--config"):
+            key, is_set, _ = setting.partition("=")
+            if is_set and (fault := _misspelt_setting(key.split("."))):
+                return fault
+        return None
+
     def shell_step(self, command: str) -> Step:
         return Step(tool="bash", input={"command": command})
 
     def last_step(self, message: str) -> Step:
         submit = {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"}
         return Step(text=message, tool="bash", input=submit)
+
+
+def _misspelt_setting(path: Sequence[str]) -> str | None:
+    """Finds a near miss only, since a class that `args` choose may have settings of its own."""
+    if path[0] not in _SETTINGS or len(path) < 2:
+        return misspelling("setting", path[0], _SETTINGS)
+    if path[1] == "model_kwargs" and path[2:]:
+        return misspelling("setting", path[2], ["reasoning_effort", "temperature"])
+    return misspelling("setting", path[1], _SETTINGS[path[0]])
 
 
 def _with_env_file(environment: Mapping[str, str]) -> dict[str, str]:
@@ -181,15 +237,21 @@ def _hosts(model: str, keys: Mapping[str, str], args: Sequence[str]) -> list[str
     return [host for name, host in PROVIDER_HOSTS.items() if name in providers]
 
 
-def _scripted_settings(url: str) -> dict[str, object]:
-    server = {"api_base": f"{url}/v1", "api_key": DUMMY_KEY, "custom_llm_provider": _ANY_SERVER}
+def _scripted_settings(url: str, model: str) -> dict[str, object]:
+    provider = model.partition("/")[0]
+    server = {"api_base": f"{url}/v1", "api_key": DUMMY_KEY, "custom_llm_provider": provider}
     return {"model": {"model_kwargs": server}, "environment": {"timeout": COMMAND_TIMEOUT_S}}
 
 
 def _settings(job: Job, added: list[str]) -> dict[str, object]:
     restored = {name: value or "" for name, value in restored_variables(job, added).items()}
     prompt = job.prompt_file.read_text(encoding="utf-8")
-    return {"run": {"task": prompt + _instructions(job)}, "environment": {"env": restored}}
+    effort = {"model": {"model_kwargs": {"reasoning_effort": job.effort}}} if job.effort else {}
+    return {
+        "run": {"task": prompt + _instructions(job)},
+        "environment": {"env": restored},
+        **effort,
+    }
 
 
 def _instructions(job: Job) -> str:

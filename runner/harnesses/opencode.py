@@ -5,7 +5,7 @@ import math
 import re
 import shutil
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,17 +19,30 @@ from runner.harnesses.launching import (
     BuiltInAdapter,
     LoginSecrets,
     link_login,
+    misspelling,
     no_proxy_variables,
     option_args,
+    option_values,
     paths_around_login,
     pick_variables,
+    unlisted_option,
     user_folder,
     wait_for_refresh,
     without_options,
     write_json,
     write_restoring_bash,
 )
-from runner.harnesses.protocol import Job, Launch, Login, Output, Reading, Step, Traits
+from runner.harnesses.protocol import (
+    Job,
+    Launch,
+    Login,
+    McpServer,
+    Output,
+    Reading,
+    Step,
+    Traits,
+    VariantSupport,
+)
 from runner.harnesses.reading import (
     JsonValue,
     ReportedFailure,
@@ -59,6 +72,9 @@ _SWITCHED_OFF = (
 # PROJECT_CONFIG switches these off with the repository's settings, so we name them again.
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")  # opencode takes the first that exists.
 _SKILLS = (".opencode/skill", ".opencode/skills", ".agents/skills", ".claude/skills")
+_REHEARSED_PROVIDERS = ("anthropic", "openai", "google")  # The scripted model has their APIs.
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_LISTING_SCRIPT = "#!/bin/sh\nexec find . -type f ! -name SKILL.md\n"
 _PROVIDER_ERRORS = ("APIError", "ProviderAuthError", "UnknownError")
 _AGENTS_ERRORS = ("ContextOverflowError", "MessageOutputLengthError", "MessageAbortedError")
 # The log has one entry to a line, and quotes each value, so the agent's words begin no line.
@@ -84,17 +100,25 @@ class Opencode(BuiltInAdapter):
         _lend_downloads(job)
         _hold_back_plugins(job)
         settings = _settings(job)
+        if job.skills and not _has_ripgrep(job):
+            # Loading a skill fails unless `rg` lists its files. Nothing else may call it then.
+            stand_in = _downloads(job.home) / "bin" / "rg"
+            stand_in.write_text(_LISTING_SCRIPT, encoding="utf-8")
+            stand_in.chmod(0o755)
         if job.scripted_url:
+            # What an effort becomes depends on the provider, so then the real one's code must run.
             name = (model or "scripted").split("/", 1)[-1]
-            settings |= _scripted_settings(job.scripted_url, name)
+            model = model if job.effort and model else f"scripted/{name}"
+            settings |= _scripted_settings(job.scripted_url, model)
             environment |= no_proxy_variables(job)
-            model, args = f"scripted/{name}", without_options(args, "-m", "--model", "--attach")
+            args = without_options(args, "-m", "--model", "--attach")
         else:
             wait_for_refresh(login_file, _expiry(login_file, model))
             writable = link_login(login_file, _trial_folder(job.home))
         shell = write_restoring_bash(job, [*environment, "OPENCODE_CONFIG_CONTENT"])
         environment["OPENCODE_CONFIG_CONTENT"] = json.dumps(settings | {"shell": str(shell)})
         own_args = [*_ARGS, "--dir", str(job.workspace), *option_args("--model", model)]
+        own_args += option_args("--variant", job.effort)
         return Launch(
             argv=[job.executable, *own_args, *args],
             environment=environment,
@@ -122,6 +146,22 @@ class Opencode(BuiltInAdapter):
     def private_paths(self, environment: Mapping[str, str]) -> list[Path]:
         state = user_folder(environment, "XDG_STATE_HOME", ".local/state") / "opencode"
         return [*paths_around_login(_login_file(environment)), state]
+
+    def variant_support(self, model: str | None) -> VariantSupport:
+        is_known = (model or "").partition("/")[0] in _REHEARSED_PROVIDERS
+        return VariantSupport(
+            instruction_files=_INSTRUCTIONS,
+            skills_folder=".opencode/skills",
+            mcp_tool_prefixes=("{server}_",),
+            efforts=_EFFORTS if is_known else (),
+            why_no_effort="ignores a level that its model lacks, and a rehearsal can check that "
+            'only if "model" starts with anthropic/, openai/ or google/',
+            effort_as_budget=True,
+        )
+
+    def mistaken_arg(self, args: Sequence[str], printed: str) -> str | None:
+        levels = (misspelling("variant", v, _EFFORTS) for v in option_values(args, "--variant"))
+        return next(filter(None, levels), None) or unlisted_option(args, printed)
 
     def write_step(self, path: Path, line: str) -> Step:
         return Step(tool="write", input={"filePath": str(path), "content": f"{line}\n"})
@@ -166,6 +206,12 @@ def _lend_downloads(job: Job) -> None:
             shutil.copy(source, _downloads(job.home) / name)
 
 
+def _has_ripgrep(job: Job) -> bool:
+    return bool(
+        shutil.which("rg", path=f"{_downloads(job.home) / 'bin'}:{job.environment['PATH']}")
+    )
+
+
 def _hold_back_plugins(job: Job) -> None:
     """Keeps the repository's plugins from running, which neither `--pure` nor any switch does."""
     if any(job.workspace.glob("*opencode*")):
@@ -178,7 +224,7 @@ def _hold_back_plugins(job: Job) -> None:
 def _settings(job: Job) -> dict[str, object]:
     instructions = [job.workspace / name for name in _INSTRUCTIONS]
     denied = ["webfetch", "websearch"]
-    if not shutil.which("rg", path=f"{_downloads(job.home) / 'bin'}:{job.environment['PATH']}"):
+    if not _has_ripgrep(job):
         denied += ["grep", "glob"]  # They would only fail. The agent searches with its shell.
     return {
         "share": "disabled",
@@ -186,7 +232,15 @@ def _settings(job: Job) -> dict[str, object]:
         "permission": dict.fromkeys(denied, "deny"),
         "instructions": [str(path) for path in instructions if path.is_file()][:1],
         "skills": {"paths": [name for name in _SKILLS if (job.workspace / name).is_dir()]},
+        **({"mcp": {s.name: _mcp_settings(s) for s in job.mcp_servers}} if job.mcp_servers else {}),
     }
+
+
+def _mcp_settings(server: McpServer) -> dict[str, object]:
+    if server.url:
+        return {"type": "remote", "url": server.url, "headers": dict(server.headers)}
+    command = [server.command, *server.args]
+    return {"type": "local", "command": command, "environment": dict(server.env)}
 
 
 def _hosts(model: str | None, keys: Mapping[str, str], login_file: Path) -> list[str]:
@@ -204,12 +258,11 @@ def _hosts(model: str | None, keys: Mapping[str, str], login_file: Path) -> list
 
 
 def _scripted_settings(url: str, model: str) -> dict[str, object]:
-    provider = {
-        "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{url}/v1", "apiKey": DUMMY_KEY},
-        "models": {model: {}},
-    }
-    return {"provider": {"scripted": provider}, "enabled_providers": ["scripted"]}
+    name, _, model = model.partition("/")
+    provider: dict[str, object] = {"options": {"baseURL": f"{url}/v1", "apiKey": DUMMY_KEY}}
+    if name == "scripted":
+        provider |= {"npm": "@ai-sdk/openai-compatible", "models": {model: {}}}
+    return {"provider": {name: provider}, "enabled_providers": [name]}
 
 
 def _expiry(login_file: Path, model: str | None) -> float | None:

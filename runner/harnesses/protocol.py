@@ -3,8 +3,8 @@
 The runner gives a `Job` to `Harness.launch`, starts the `Launch` that comes back, and gives the
 `Output` to `Harness.read` for a `Reading`. Processes, time limits, redaction and retries are the
 runner's. An adapter inherits from nothing: it needs only the members of `Harness`, and may add
-those of `Resumable`, `Remembering`, `Revised`, `SelfSandboxing`, `Varying`, `Rehearsable`,
-`Editing` and `Described`. Import all of these from `evallab.api`.
+those of `Resumable`, `Remembering`, `Revised`, `SelfSandboxing`, `Varying`, `CheckingArgs`,
+`Rehearsable`, `Deferring`, `Editing` and `Described`. Import all of these from `evallab.api`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +15,19 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from runner.records.outcomes import Ending
 from runner.records.transcript import Event
 from runner.records.trial import Usage
+
+
+@dataclass(frozen=True)
+class McpServer:
+    """An MCP server for the agent: a `command` that the CLI starts, or a `url` that it calls."""
+
+    name: str
+    command: str | None = None
+    args: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    """It may hold secrets, as `headers` may, so keep both off the CLI's command line."""
+    url: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,12 @@ class Job:
     """Whether the runner's sandbox or a container keeps the CLI's writes inside the trial."""
     own_sandbox: bool = True
     """False if the CLI must not start a sandbox of its own, since none can start here."""
+    effort: str | None = None
+    """For a `Varying` harness: the reasoning effort to ask for, one of those that it lists."""
+    skills: Sequence[str] = ()
+    """The names of the skills that the runner has put in a `Varying` harness's `skills_folder`."""
+    mcp_servers: Sequence[McpServer] = ()
+    """For a `Varying` harness that takes them: the servers whose tools the agent is to have."""
 
 
 @dataclass(frozen=True)
@@ -193,13 +212,35 @@ class VariantSupport:
 
     instruction_files: Sequence[str] = ()
     """What it reads at a repository's root, as patterns. `instructions` becomes the first."""
+    skills_folder: str | None = None
+    """Where in a repository it looks for skills. The runner puts each skill's folder there."""
+    mcp_tool_prefixes: Sequence[str] = ()
+    """How the name of a `{server}`'s tool may begin, in a request or a transcript. With none,
+    `mcp` is refused."""
+    efforts: Sequence[str] = ()
+    why_no_effort: str = "has no setting for it"
+    """What follows the adapter's name in the refusal, if `efforts` is empty."""
+    effort_as_budget: bool = False
+    """Whether a request holds a budget of thinking tokens only when an effort was asked for."""
 
 
 @runtime_checkable
 class Varying(Protocol):
     """A harness that can give its CLI a variant. Any other is refused what it cannot do."""
 
-    variant_support: VariantSupport
+    def variant_support(self, model: str | None) -> VariantSupport:
+        """Returns what the CLI can take with this model. None stands for its default model."""
+
+
+@runtime_checkable
+class CheckingArgs(Protocol):
+    """A harness whose CLI would pass over some mistakes in the user's `args` without a word."""
+
+    def mistaken_arg(self, args: Sequence[str], printed: str) -> str | None:
+        """Returns a sentence on an option that has no effect, with a suggestion, or None.
+
+        `printed` is all that the CLI printed in a turn against the scripted model.
+        """
 
 
 @dataclass(frozen=True)
@@ -228,6 +269,14 @@ class Rehearsable(Protocol):
 
     def last_step(self, message: str) -> Step:
         """Returns the reply that makes the CLI finish with a message."""
+
+
+@runtime_checkable
+class Deferring(Protocol):
+    """A harness whose CLI sends the model an MCP server's tools only once it looks for them."""
+
+    def tool_search_step(self, server: str, request: Mapping[str, Any]) -> Step:
+        """Returns the reply to this request's body that brings the server's tools into the next."""
 
 
 @runtime_checkable

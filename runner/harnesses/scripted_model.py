@@ -18,7 +18,7 @@ Script = Sequence[Step | Callable[[_Json], Step]]
 
 # Every reply reports these counts of tokens, so that a total shows how a CLI counts.
 _PROMPT, _CACHE_READ, _CACHE_WRITE, _OUTPUT, _REASONING = 1000, 400, 100, 50, 20
-_ALWAYS_STREAMED = ("/responses", ":streamGenerateContent")
+_ALWAYS_STREAMED = ":streamGenerateContent"
 _POLL_S = 0.05
 _REFUSAL = "This request was flagged for possible cybersecurity risk."
 
@@ -201,13 +201,18 @@ class _ResponsesReply(_ApiReply):
             summary = [{"type": "summary_text", "text": step.reasoning}]
             items.append({"type": "reasoning", "id": f"rs_{self.number}", "summary": summary})
         if step.text:
-            content = [{"type": "output_text", "text": step.text}]
-            items.append({"type": "message", "role": "assistant", "content": content})
+            content = [{"type": "output_text", "text": step.text, "annotations": []}]
+            message = {"type": "message", "id": f"msg_{self.number}", "status": "completed"}
+            items.append({**message, "role": "assistant", "content": content})
         if step.tool:
             namespace, _, name = step.tool.rpartition(".")
             call = {"call_id": f"call_{self.number}", "name": name}
             call |= {"namespace": namespace} if namespace else {}
-            if isinstance(step.input, str):
+            call |= {"id": f"fc_{self.number}", "status": "completed"}
+            if step.tool == "tool_search":
+                search = {"execution": "client", "arguments": step.input}
+                items.append({"type": "tool_search_call", **call, **search})
+            elif isinstance(step.input, str):
                 items.append({"type": "custom_tool_call", **call, "input": step.input})
             else:
                 items.append({"type": "function_call", **call, "arguments": json.dumps(step.input)})
@@ -219,7 +224,8 @@ class _ResponsesReply(_ApiReply):
             "output_tokens_details": {"reasoning_tokens": _REASONING},
             "total_tokens": _PROMPT + _OUTPUT,
         }
-        reply = {"id": f"resp_{self.number}", "model": self.model, "output": items, "usage": usage}
+        reply: _Json = {"id": f"resp_{self.number}", "object": "response", "created_at": 0}
+        reply |= {"model": self.model, "status": "completed", "output": items, "usage": usage}
         if step.refuses:
             reply |= {"status": "failed", "error": {"code": "cyber_policy", "message": _REFUSAL}}
         return reply
@@ -228,11 +234,16 @@ class _ResponsesReply(_ApiReply):
         response = self.whole()
         items, usage = response.pop("output"), response.pop("usage")
         last = "response.failed" if self.step.refuses else "response.completed"
-        return [
-            {"type": "response.created", "response": {"id": response["id"], "model": self.model}},
-            *({"type": "response.output_item.done", "item": item} for item in items),
-            {"type": last, "response": response | {"usage": usage}},
-        ]
+        opening = {key: response[key] for key in ("id", "model", "created_at")}
+        events: list[_Json] = [{"type": "response.created", "response": opening}]
+        for index, item in enumerate(items):
+            whole = {"output_index": index, "item": item}
+            events.append({"type": "response.output_item.added", **whole})
+            if item["type"] == "message":
+                text = {"item_id": item["id"], "delta": self.step.text}
+                events.append({"type": "response.output_text.delta", **text})
+            events.append({"type": "response.output_item.done", **whole})
+        return [*events, {"type": last, "response": response | {"usage": usage}}]
 
 
 class _MessagesReply(_ApiReply):

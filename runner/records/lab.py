@@ -29,7 +29,7 @@ from runner.records.yaml_file import Misreading, find_misreadings, read_yaml, va
 SETTINGS_FILE = "evallab.yaml"
 KEPT_VARIANTS = "_variants"  # No task can have this name.
 NO_INSTRUCTIONS = "none"
-VARIANT_KEYS = ("instructions", "files", "prompt_suffix")
+VARIANT_KEYS = ("instructions", "skills", "mcp", "files", "effort", "prompt_suffix")
 
 Withheld = Literal["hidden_tests", "references", "diffs", "transcripts"]
 AgentNetwork = Literal["open", "provider"]
@@ -71,6 +71,12 @@ class HarnessSettings(Authored):
     """For `use: command`: what prints the agent's version, so that versions can be told apart."""
     instructions: Text | None = None
     """A file that replaces the repository's AGENTS.md or its like. `none` removes those."""
+    skills: Texts = []
+    """Folders that each hold a SKILL.md."""
+    mcp: Text | None = None
+    """A JSON file of MCP servers, under `mcpServers`."""
+    effort: Annotated[Text, AnyCase] | None = None
+    """The reasoning effort, such as `low` or `high`."""
     files: dict[InnerPath, Text] = {}
     """Further files for the workspace: each one's place there, and its source in the lab."""
     prompt_suffix: Text | None = None

@@ -24,6 +24,8 @@ Ending = Literal[
     "provider_error",
     "unknown_error",
     "host_refused",
+    "not_delivered",
+    "file_changed",
     "machine_slept",
     "task_changed",
     "no_verdict",
@@ -71,6 +73,12 @@ ENDING_RULES: dict[Ending, EndingRule] = {
     ),
     "host_refused": EndingRule(
         "evallab's proxy kept the CLI from its model", excluded_as="setup", stops_batch=True
+    ),
+    "not_delivered": EndingRule(
+        "a setting of the harness did not reach the model", excluded_as="harness", stops_batch=True
+    ),
+    "file_changed": EndingRule(
+        "a file that the harness names was edited", excluded_as="operator", stops_batch=True
     ),
     "machine_slept": EndingRule(
         "the machine slept mid-trial", excluded_as="operator", retried=True

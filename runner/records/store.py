@@ -191,6 +191,14 @@ def write_trial(lab: Lab, trial: Trial, files: _Files, *, sync: bool = True) -> 
     return StoredTrial(folder, trial)
 
 
+def read_kept_version(folder: Path, digest: str) -> bytes | None:
+    """Returns a version of a variant's file from the lab's folder of them, if it is there."""
+    for path in (folder / digest, folder / f"{digest}{REDACTED_SUFFIX}"):
+        if path.is_file() and not path.is_symlink():
+            return path.read_bytes()
+    return None
+
+
 def write_imported(lab: Lab, trial: Trial, files: _Files, notes: Iterable[_Note]) -> None:
     """Stores an imported trial, with the reviews and exclusions that came with it."""
     added = {note_file_name(note): record_bytes(note) for note in notes}
@@ -334,6 +342,8 @@ def _report_paragraphs(trial: Trial, files: _Files) -> Iterator[str]:
     yield from _report_opening(trial)
     if trial.kind == "rehearsal":
         yield "A scripted model played this trial. It is no evidence of capability."
+    if trial.delivered:
+        yield f"The CLI's request held {markdown_inline('; '.join(trial.delivered))}."
     if trial.ending == "refused":
         yield f"{ENDING_RULES[trial.ending].meaning.capitalize()}."
     if cause := why_not_passed(trial):

@@ -19,8 +19,8 @@ TOKEN_FIELDS = ("input", "cache_read", "cache_write", "output")
 
 Sha256 = Annotated[str, hex_digits(64)]
 Kind = Literal["agent", "reference", "control", "rehearsal", "step"]
-VariantSetting = Literal["instructions", "skills", "mcp", "files"]
 Side = Literal["control", "treatment"]
+VariantSetting = Literal["instructions", "skills", "mcp", "mcp_program", "files"]
 SandboxKind = Literal["bubblewrap", "container", "none"]
 
 
@@ -62,10 +62,31 @@ class Variant(Stored):
     files: list[GivenFile] = []
     no_instructions: bool = False
     """Whether the repository's instruction files were removed."""
+    skills: list[str] = []
+    mcp_servers: list[str] = []
+    effort: str | None = None
     prompt_suffix: str | None = None
 
     def files_of(self, setting: VariantSetting) -> list[GivenFile]:
         return [file for file in self.files if file.setting == setting]
+
+
+class NamedFile(Stored):
+    """A file that a harness's command, arguments or MCP servers name, as the run found it."""
+
+    name: str
+    sha256: Sha256
+    kept: bool = False
+    """Whether it is in `runs/_variants/`. Only the lab's own text, and Markdown, is."""
+
+
+class Use(Stored):
+    """How often the agent used one of its variant's skills, or one tool of an MCP server."""
+
+    kind: Literal["skill", "mcp"]
+    name: str
+    tool: str | None = None
+    calls: PositiveInt
 
 
 class Configuration(Stored):
@@ -93,6 +114,9 @@ class Configuration(Stored):
     own_sandbox: bool = True
     """False if the CLI ran without its own sandbox, which could not start."""
     variant: Variant | None = Field(default=None, exclude_if=lambda value: value is None)
+    named_files: list[NamedFile] = Field(default=[], exclude_if=lambda value: not value)
+    as_before_hashing: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether `named_files` are taken to be what trials without their hashes had, and so pool."""
 
 
 class Probe(Stored):
@@ -300,6 +324,10 @@ class Trial(Grading):
     configuration: Configuration | None = None
     loaded: dict[str, list[str]] = {}
     """What the agent CLI said it had loaded, such as plugins and skills."""
+    uses: list[Use] = Field(default=[], exclude_if=lambda value: not value)
+    """The skills and MCP tools of its variant that the agent used."""
+    delivered: list[str] = Field(default=[], exclude_if=lambda value: not value)
+    """In a rehearsal: what of its variant was found in the CLI's request."""
     refused_hosts: list[str] = []
     """The first 50 hosts that the CLI or its commands asked for, and the proxy refused."""
     platform: str | None = None

@@ -28,7 +28,7 @@ _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 
 # The keys that hold free text. Beside any other, such as `timeout`, a "#" is surely a comment.
 _PROSE_KEYS = {"prompt", "title", "description", "reply", "example", "comment", "text", "note"}
-_PROSE_KEYS |= {"says", "site_name", "site_description"}
+_PROSE_KEYS |= {"says", "prompt_suffix", "site_name", "site_description"}
 _COMMAND_KEYS = {"setup", "baseline", "self_check", "test", "run", "check", "command"}
 _LITERAL_KEYS = {"environment", "args", "match", "protected_paths", "allowed_paths"}
 _LITERAL_KEYS |= {"forbidden_paths"}

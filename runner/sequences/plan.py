@@ -59,6 +59,7 @@ class SequencePlan(Plan[PlannedStep]):
             step = PlannedStep(self.setup, run_id, tuple(steps), target.bundle, target.agent, True)
             trial = step.run(executor, tasks[target.bundle.id])
             context.progress.finished(trial)
+            context.report_delivery(trial)
             if not _rehearsed_well(trial):
                 raise rehearsal_failed(context.lab, [trial], "sequence")
             steps.append(trial)

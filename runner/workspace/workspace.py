@@ -173,10 +173,13 @@ class Workspace:
             self.handed_in.update(Change.of(patch).files)
 
     def give(self, files: Mapping[str, tuple[bytes, bool]], removed: Collection[str]) -> None:
-        """Writes and removes files before an agent starts, unseen by any diff or by its own git."""
-        names = {*files, *removed}
+        """Removes paths and writes files before an agent starts, unseen by any diff or its git."""
+        files = {self._through_links(name): file for name, file in files.items()}
+        removed = list(map(self._through_links, removed))
+        if not (names := {*files, *removed}):
+            return
         on_the_way = {str(folder) for name in files for folder in Path(name).parents}
-        inside = tuple(f"{name}/" for name in files)
+        inside = tuple(f"{name}/" for name in names)
         tracked = [
             name
             for name in self.contents.files
@@ -186,11 +189,18 @@ class Workspace:
             listed = nul_separated(tracked)
             git(self.root, "update-index", "--skip-worktree", "-z", "--stdin", stdin=listed)
         with (self.root / ".git/info/exclude").open("a", errors="surrogateescape") as exclude:
-            exclude.writelines(f"{exact_pattern(name)}\n" for name in files)
+            exclude.writelines(f"{exact_pattern(name)}\n" for name in sorted(names))
         for name in removed:
-            remove(self.root / name)
+            if os.path.lexists(self.root / name):
+                clear_way(self.root, name)
         write_files(self.root, files)
         self.given.update(names, tracked)
+
+    def _through_links(self, name: str) -> str:
+        """Follows the repository's own links to folders, as from `.claude/skills` to elsewhere."""
+        real = Path(os.path.realpath((self.root / name).parent), Path(name).name)
+        is_inside = real.is_relative_to(self.root) and not real.is_relative_to(self.root / ".git")
+        return real.relative_to(self.root).as_posix() if is_inside else name
 
     def set_aside(self, names: Iterable[str]) -> None:
         """Keeps a copy of these files as they are now, for `put_back`."""
@@ -217,9 +227,13 @@ class Workspace:
         artifacts, files = task_artifacts(self.bundle.task), self.contents.files
         places = output_places((p for check in checks for p in check.artifacts), files)
 
+        in_given = tuple(f"{name}/" for name in self.given)
+
         def is_output(name: str) -> bool:
             is_artifact = f"{name}/".startswith(places) and artifacts.match_file(name)
-            return name in junit or name in self.given or (name not in files and is_artifact)
+            if name in self.given or (name not in files and name.startswith(in_given)):
+                return True
+            return name in junit or (name not in files and is_artifact)
 
         scratch = self.private / "git"
         return capture_change(self.mirror, self.contents, is_output, scratch, self.handed_in)

@@ -70,6 +70,15 @@ def test_workers_get_the_bundle_and_return_the_record_and_keep_their_login(lab, 
     lab.evallab("audit")
 
 
+def test_workers_get_a_variant_and_the_lab_keeps_it(lab, cluster):
+    lab.add_task(draft=True, reference_artifact=None)
+    (lab.root / "a.md").write_text("Ours.\n")
+    lab.add_harness(command="cat AGENTS.md", instructions="a.md")
+    run(lab, "--trials", 1, "--scheduler", cluster.address)
+    assert said(lab.results()[0]) == "Ours.\n"
+    assert [path.read_text() for path in lab.root.glob("runs/_variants/*")] == ["Ours.\n"]
+
+
 def test_the_budget_holds_and_a_missing_login_is_the_workers(lab, cluster):
     lab.add_task(draft=True, reference_artifact=None)
     play(lab, A_DOLLAR)

@@ -162,8 +162,13 @@ def test_another_image_under_the_same_name_is_prepared_and_verified_anew(lab, po
 def test_codex_from_this_machine_rehearses_inside(lab, podman):
     need("codex")
     lab.add_task(container=IMAGE, test=[CHECK], self_check=[f'{CHECK} && test "$FROM" = image'])
+    write_files(
+        lab.root, {"a.md": "Be exact.", "s/SKILL.md": "---\nname: s\ndescription: Sums\n---"}
+    )
+    lab.add_harness("codex", use="codex", instructions="a.md", skills=["s"])
     lab.evallab("run", "add", "--harness", "codex", "--rehearse")
     (result,) = lab.results("rehearsal")
+    assert result["delivered"] == ["the instructions", "the skill s"]
     assert (result["outcome"], result["sandbox"]) == ("passed", "container")
     lab.env["CODEX_API_KEY"] = "dummy-key-of-the-user"
     assert lab.json("doctor", "--harness", "codex")["checks"][-1]["state"] == "ok"

@@ -13,7 +13,7 @@ from runner.records.errors import CannotRun
 from runner.records.trial import Usage
 from tests.generator.rounds import reply
 from tests.project.manual import blocks
-from tests.runner.helpers import run, stored_text
+from tests.runner.helpers import outside_folder, run, stored_text
 from tests.support import FIX, write_files
 from tests.synthetic import Synthetic
 
@@ -93,14 +93,17 @@ def test_the_manuals_agent(lab):
 def test_fail_under_judges_the_installed_version_only(lab):
     for name in ("add", "other"):
         lab.add_task(name, draft=True, reference_artifact=None)
-    installed = lab.base / "installed"
-    where = shlex.quote(str(installed))
+    # Only its folder is named: the content of a named file would be part of the configuration.
+    installed = outside_folder(lab) / "installed"
+    where = f"{shlex.quote(str(installed.parent))}/*"
     command = f'grep -q 1.0 {where} && {FIX} || echo nonsense > "$EVALLAB_USAGE"'
 
     def gate(*flags, status=0):
         return run(lab, "--fail-under", 0.5, *flags, task="toy", status=status)
 
-    lab.add_harness(command=command, version_command=f"cat {where}")
+    lab.add_harness(
+        command=command, version_command=f"cat {where}", readable=[str(installed.parent)]
+    )
     assert "No such file" in gate(status=3).stderr
     assert not lab.results()
     installed.write_text("my-agent 1.0")
