@@ -25,6 +25,7 @@ from generator.pages import addresses, cells
 from generator.pages.comparison import comparison_page
 from generator.pages.digest import ListedPage, digest_text, llms_text
 from generator.pages.evidence import SiteEvidence, shown_observation
+from generator.pages.experiments import experiment_page, experiments_page
 from generator.pages.harness import harness_page, harnesses_page, trial_list_count, trial_list_page
 from generator.pages.home import evaluated_sentence, home_page
 from generator.pages.method import DOWNLOADS, data_page, method_page, problems_page, summary_files
@@ -44,6 +45,7 @@ from generator.render.markdown import blocks_markdown, page_markdown, plain_text
 from generator.trial_writer import Frame, write_trials
 from runner.records.bundles import Catalog, load_catalog
 from runner.records.errors import BadInput, GateFailed
+from runner.records.experiments import load_experiments
 from runner.records.lab import Lab
 from runner.records.opinions import load_opinions
 from runner.records.store import Runs, load_runs
@@ -91,8 +93,9 @@ def load_site(lab: Lab, name: str, authored: list[str], preview: bool) -> Site:
     reports = check_reports(lab, catalog, runs.trials, observer)
     shown = {report.address: report for report in reports if _is_shown(report, authored)}
     settings, opinions = settings_or_defaults(lab).site, load_opinions(lab, runs.trials)
+    ledgers = load_experiments(lab, runs.trials).ledgers.values()
     evidence = SiteEvidence(
-        catalog, runs.trials, settings, observer, [*shown.values()], preview, opinions
+        catalog, runs.trials, settings, observer, [*shown.values()], preview, opinions, ledgers
     )
 
     makers = _page_makers(evidence)
@@ -128,9 +131,9 @@ def _is_shown(report: Report, authored: Sequence[str]) -> bool:
 
 
 def _published_paths(lab: Lab, catalog: Catalog, runs: Runs) -> set[str]:
-    evidence = SiteEvidence(
-        catalog, runs.trials, settings_or_defaults(lab).site, _observer(lab, catalog, runs)
-    )
+    settings, observer = settings_or_defaults(lab).site, _observer(lab, catalog, runs)
+    ledgers = load_experiments(lab, runs.trials).ledgers.values()
+    evidence = SiteEvidence(catalog, runs.trials, settings, observer, ledgers=ledgers)
     return _generated_paths(evidence, _page_makers(evidence))
 
 
@@ -160,6 +163,10 @@ def _page_makers(evidence: SiteEvidence) -> dict[str, Callable[[], Page]]:
             makers[addresses.trial_list_address(slug, number)] = listing
     for address in evidence.comparisons:
         makers[address] = partial(comparison_page, address=address)
+    for result in evidence.experiments:
+        makers[addresses.EXPERIMENTS] = experiments_page
+        page = partial(experiment_page, result=result)
+        makers[addresses.experiment_address(result.ledger.name)] = page
     for name, shown in evidence.suites.items():
         makers[addresses.suite_address(name)] = partial(suite_page, suite=shown)
     for name, bundle in evidence.bundles.items():

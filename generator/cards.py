@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from runner.records.bundles import Bundle, Catalog, SequenceKeys, Suite
-from runner.records.claim import Claim, Freeze
+from runner.records.claim import Claim, ExperimentClaim, Freeze
+from runner.records.experiments import Experiment
 from runner.records.fields import fingerprint
 from runner.records.lab import Lab, Settings
 from runner.records.opinions import Ballot, Judgement, Key, ScanAnswer
@@ -59,7 +60,9 @@ _SCHEMA_MODELS: dict[str, type[BaseModel]] = {
     "ballot": Ballot,
     "judgement": Judgement,
     "scan-answer": ScanAnswer,
+    "experiment": Experiment,
     "claim": Claim,
+    "experiment-claim": ExperimentClaim,
     "frozen": Freeze,
 }
 

@@ -142,7 +142,7 @@ class EvalLabPlugin(BasePlugin[PluginOptions]):  # type: ignore[no-untyped-call]
         for problem in findings.problems:
             _log.info(clean(f"problem: {problem}"))
         self._guide = _guide_pages(self.site, self.config.guide_order)
-        tabs = list(TABS)
+        tabs = [tab for tab in TABS if tab.address in self.site.makers]
         if self._guide:
             tabs.append(Tab(self.config.guide_title, self._guide[0], tuple(self._guide)))
         self._frame = Frame(tuple(tabs), preview_banner(findings, self.site.evidence))

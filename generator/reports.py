@@ -9,6 +9,7 @@ import yaml
 
 from generator.analysis.capabilities import Capability, capabilities
 from generator.analysis.claims import excluded_by_hand, objections, support_for
+from generator.analysis.experiment_claims import experiment_objections
 from generator.analysis.explanations import explanations
 from generator.analysis.leaderboards import leaderboards
 from generator.analysis.observations import Observer
@@ -26,8 +27,9 @@ from generator.analysis.wording import TESTS_TASKS_NOTE, imported_note, listed
 from generator.gates.findings import markdown_paths
 from generator.gates.reports import REPORTS_FOLDER, Report, check_report, pins_path, read_pins
 from runner.records.bundles import load_catalog
-from runner.records.claim import Claim, Freeze, Selection, digest_of_pins
+from runner.records.claim import Claim, ExperimentClaim, Freeze, Selection, digest_of_pins
 from runner.records.errors import BadInput, GateFailed, did_you_mean
+from runner.records.experiments import load_experiments
 from runner.records.fields import is_name
 from runner.records.lab import Lab
 from runner.records.store import load_runs
@@ -112,7 +114,7 @@ def freeze_report(lab: Lab, path: Path, *, keep: bool) -> Report:
 def _load_evidence(lab: Lab) -> ClaimEvidence:
     trials, catalog = load_runs(lab).checked(), load_catalog(lab).checked()
     observer = Observer(lab, catalog, trials, lab.settings.behaviours).checked()
-    return ClaimEvidence(trials, catalog, observer)
+    return ClaimEvidence(trials, catalog, observer, load_experiments(lab, trials).ledgers.values())
 
 
 class _ReportDraft:
@@ -132,6 +134,8 @@ class _ReportDraft:
             'add a line such as "says: It managed {passed} of {trials}." They are not checked.'
         )
         yield from _section("Conditions", self._conditions(), "")
+        if experiments := list(self._experiment_claims()):
+            yield from _section("Experiments", experiments, "")
         yield from _section("Overall", [*self._overall(), *self._leads()], "")
         for verdict, (heading, question) in _SECTIONS.items():
             claims = list(self._verdict_claims(verdict))
@@ -153,6 +157,21 @@ class _ReportDraft:
             # Every claim shows the conditions in full.
             brief = [c for c in capability.conditions if c[0] not in ("Harness", "Command")]
             yield from _bullets(f"{name}: {text}" for name, text in brief)
+
+    def _experiment_claims(self) -> Iterator[str]:
+        """Yields a claim for each decided experiment that the selected trials are part of."""
+        selected = {trial.id for group in self.groups for trial in group.fair}
+        for result in self.evidence.experiments:
+            if result.decision == "running" or not any(
+                trial.id in selected for trial in result.counted.values()
+            ):
+                continue
+            keys: dict[str, Any] = {"experiment": result.ledger.name, "decision": result.decision}
+            keys |= {"excluded": len(result.excluded_by_hand)} if result.excluded_by_hand else {}
+            if found := next(experiment_objections(ExperimentClaim(**keys), result), None):
+                yield _note(f"No claim was drafted for {result.ledger.name}: it {found.message}")
+            else:
+                yield markdown_block(yaml.safe_dump(keys, sort_keys=False), "claim")
 
     def _overall(self) -> Iterator[str]:
         for total in self.totals:

@@ -79,6 +79,7 @@ class Tab(NamedTuple):
 TABS = (
     Tab("Overview", addresses.HOME, ("method/",)),
     Tab("Reports", addresses.REPORTS, ("reports/",)),
+    Tab("Experiments", addresses.EXPERIMENTS, ("experiments/",)),
     Tab("Harnesses", addresses.HARNESSES, ("harnesses/", "comparisons/")),
     Tab("Suites", addresses.SUITES, ("suites/", "sequences/")),
     Tab("Tasks", addresses.TASKS, ("tasks/", "trials/")),

@@ -20,7 +20,7 @@ from runner.records.outcomes import Ending
 from runner.records.stored import EVENTS
 from runner.records.text import last_lines
 from runner.records.transcript import Event
-from runner.records.trial import Configuration, Kind, Probe
+from runner.records.trial import Configuration, ExperimentSlot, Kind, Probe
 from runner.variants import LoadedVariant
 from runner.workspace.git import GitFailed
 from runner.workspace.snapshots import Change
@@ -42,6 +42,7 @@ class Role:
     configuration: Configuration | None = None
     probe: Probe | None = None
     variant: LoadedVariant = field(default_factory=LoadedVariant)
+    experiment: ExperimentSlot | None = None
 
     @classmethod
     def of(cls, agent: Agent, kind: Kind) -> "Role":
@@ -62,10 +63,11 @@ class AgentActor:
     """An agent CLI on the user's login."""
 
     agent: Agent
+    experiment: ExperimentSlot | None = None
 
     @property
     def role(self) -> Role:
-        return Role.of(self.agent, "agent")
+        return replace(Role.of(self.agent, "agent"), experiment=self.experiment)
 
     def act(self, workspace: Workspace) -> ActorOutput:
         return _take_turns(self.agent, self.agent.take_turn, workspace)

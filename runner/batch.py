@@ -10,10 +10,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, Generic
+from typing import Generic
 
+from runner.configuration import ConfiguredHarness
 from runner.context import RunContext
-from runner.harnesses.protocol import Rehearsable
 from runner.plan import Plan, Planned, Target, VerifiedTasks
 from runner.process import job_threads
 from runner.records.bundles import Bundle
@@ -60,15 +60,15 @@ def run_batch(executor: Executor, plan: Plan[Planned], limits: Limits) -> Batch:
             context.progress.note(note)
         if not plan.total_wanted:
             return Batch(resumed)
-        _require_login(plan)
+        for harness in plan.harnesses:
+            _require_login(harness)
         with plan.opened(context):
             bundles = [target.bundle for target in plan.due]
             tasks = ensure_verified(executor, bundles, earlier, limits.jobs)
-            if isinstance(plan.harness.adapter, Rehearsable):
-                if plan.to_rehearse:
-                    plan.rehearse(executor, tasks, plan.to_rehearse, limits.jobs)
-                else:
-                    _preflight(executor, plan.due)
+            if new := [target for target in plan.to_rehearse if target.can_rehearse]:
+                plan.rehearse(executor, tasks, new, limits.jobs)
+            rehearsed = {target.agent.harness.name for target in new}
+            _preflight(executor, [t for t in plan.due if t.agent.harness.name not in rehearsed])
             context.progress.stage("run", plan.total_wanted)
             with job_threads(limits.jobs) as threads:
                 batch = _BatchLoop(executor, plan, tasks, limits, threads).run()
@@ -128,35 +128,39 @@ class _BatchLoop(Generic[Planned]):
 
     def run(self) -> Batch:
         while True:
-            self._start_trials()
+            is_held_up = not self._start_trials()
             pause = self._not_before - time.monotonic()
             if self._running:
                 done = wait(self._running, pause if pause > 0 else None, FIRST_COMPLETED).done
                 for future in done:
                     self._finish(future.result(), *self._running.pop(future))
-            elif self._batch.stopped or not self._plan.total_wanted:
+            elif is_held_up or self._batch.stopped or not self._plan.total_wanted:
                 return self._batch
             else:
                 time.sleep(max(pause, 0))
 
-    def _start_trials(self) -> None:
+    def _start_trials(self) -> bool:
+        """Returns False if the plan has none to give until another trial has ended."""
         # Under a budget, one trial must first show that its cost is known.
         unpriced = self._limits.budget not in (None, inf) and not self._has_fair_trial
         jobs = 1 if self._alone or unpriced else self._limits.jobs
         while len(self._running) < jobs and self._plan.total_wanted and not self._batch.stopped:
             self._batch.stopped = self._limit_reached()
             if self._batch.stopped or time.monotonic() < self._not_before:
-                return
+                break
             planned = self._plan.take()
             if planned is None:
-                return
+                return False
             task = self._tasks[planned.bundle.id]
             self._progress.started(task.bundle.id)
             future = self._threads.submit(planned.run, self._executor, task)
             self._running[future] = planned, self._waits
+        return True
 
     def _limit_reached(self) -> str | None:
         most, budget, batch = self._limits.max_trials, self._limits.budget, self._batch
+        if self._plan.obstacle:
+            return self._plan.obstacle
         if most is not None and len(batch.trials) + len(self._running) >= most:
             return f"Stopped after {counted(most, 'trial')} (--max-trials)."
         if budget is None or budget == inf:
@@ -166,7 +170,7 @@ class _BatchLoop(Generic[Planned]):
                 "Stopped: a trial's cost is unknown, so the budget cannot be kept. "
                 "Use --max-trials with --budget inf."
             )
-        spent = sum(trial.result.usage.cost_usd or 0 for trial in batch.trials)
+        spent = self._plan.spent + sum(trial.result.usage.cost_usd or 0 for trial in batch.trials)
         if spent >= budget:
             return f"Stopped at the budget: ${spent:.2f} spent of ${budget:.2f}."
         return None
@@ -213,8 +217,7 @@ class _BatchLoop(Generic[Planned]):
         self._progress.note(f"{cause} Trying again in {seconds:g} s.")
 
 
-def _require_login(plan: Plan[Any]) -> None:
-    harness = plan.harness
+def _require_login(harness: ConfiguredHarness) -> None:
     # Variables that the user passes may be a login that the adapter does not know.
     if harness.login.kind == "none" and not harness.passed_variables:
         raise CannotRun(
@@ -226,8 +229,8 @@ def _require_login(plan: Plan[Any]) -> None:
 def _preflight(executor: Executor, targets: Sequence[Target]) -> None:
     """Sends one command through the CLI, which may have been updated since the last rehearsal."""
     # Each image may hold another CLI.
-    first_in_image = {target.bundle.task.container: target for target in reversed(targets)}
-    for target in first_in_image.values():
+    first = {(t.agent.harness.name, t.bundle.task.container): t for t in reversed(targets)}
+    for target in (target for target in first.values() if target.can_rehearse):
         reading = executor.preflight(target.bundle, target.agent)
         if reading.ending != "finished":
             name, meaning = target.agent.harness.name, ENDING_RULES[reading.ending].meaning

@@ -70,11 +70,7 @@ class ClusterExecutor(Executor):
         super().__init__(context)
         self._connection, self.usual_jobs = connection, connection.wait_for_threads()
         self._packed: dict[str, _PackedBundle] = {}
-        answers = connection.ask_all(_survey, bundles, harness)
-        self._readiness = {
-            bundle.id: _common_readiness(bundle.id, {w: a[bundle.id] for w, a in answers.items()})
-            for bundle in bundles
-        }
+        self._harness, self._readiness = harness, self._ask_workers(harness, bundles)
 
     def split_runnable(
         self, bundles: Sequence[Bundle], named: Collection[str]
@@ -88,7 +84,10 @@ class ClusterExecutor(Executor):
         return cast(Conditions, self._readiness[bundle.id].conditions)
 
     def find_agent(self, harness: ConfiguredHarness, bundle: Bundle) -> Agent:
-        readiness = self._readiness[bundle.id]
+        known = (
+            self._readiness if harness is self._harness else self._ask_workers(harness, [bundle])
+        )
+        readiness = known[bundle.id]
         found = _WorkersHarness(
             harness.lab, harness.name, harness.settings, harness.variant, readiness
         )
@@ -110,6 +109,15 @@ class ClusterExecutor(Executor):
 
     def grade(self, task: VerifiedTask, attempt: Attempt) -> GradingResult:
         return self._on_a_worker(Executor.grade, task, attempt)
+
+    def _ask_workers(
+        self, harness: ConfiguredHarness, bundles: Sequence[Bundle]
+    ) -> dict[str, "_Readiness"]:
+        answers = self._connection.ask_all(_survey, bundles, harness)
+        return {
+            bundle.id: _common_readiness(bundle.id, {w: a[bundle.id] for w, a in answers.items()})
+            for bundle in bundles
+        }
 
     def _on_a_worker(
         self,

@@ -128,6 +128,10 @@ class RunContext:
             self._agents[key] = self._find_agent(harness, bundle)
         return self._agents[key]
 
+    def forget_agents(self) -> None:
+        """Has each CLI found anew, so that an update is noticed."""
+        self._agents.clear()
+
     def _find_agent(self, harness: ConfiguredHarness, bundle: Bundle | None) -> Agent:
         sandbox = self.workspaces.sandbox_for(bundle)
         if not isinstance(sandbox, ContainerSandbox):

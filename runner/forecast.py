@@ -21,6 +21,9 @@ class Expected(NamedTuple):
     cost_usd: float | None
     duration_s: float | None
 
+    def times(self, number: float) -> "Expected":
+        return Expected(*(None if value is None else value * number for value in self))
+
 
 @dataclass(frozen=True)
 class Forecast:

@@ -14,6 +14,7 @@ from runner.actors import AgentActor, RehearsalActor
 from runner.agent import Agent
 from runner.configuration import ConfiguredHarness, configuration_fingerprint
 from runner.context import RunContext
+from runner.harnesses.protocol import Rehearsable
 from runner.process import run_in_parallel
 from runner.records.bundles import Bundle
 from runner.records.errors import BadInput, CannotRun, Problem
@@ -49,6 +50,10 @@ class Target:
     agent: Agent
     trials: int
 
+    @property
+    def can_rehearse(self) -> bool:
+        return isinstance(self.agent.harness.adapter, Rehearsable)
+
     @cached_property
     def configuration(self) -> str:
         return configuration_fingerprint(self.agent.configuration)
@@ -69,10 +74,18 @@ class Plan(ABC, Generic[Planned]):
     def __init__(self, targets: Sequence[Target], adding: bool) -> None:
         """With `adding`, earlier trials do not count towards the targets."""
         self.targets, self.adding = targets, adding
+        self.obstacle: str | None = None
+        """Why it hands out no more trials, though some are wanted."""
+        self.spent = 0.0
+        """The dollars of earlier commands that count against the budget."""
 
     @property
     def harness(self) -> ConfiguredHarness:
         return self.targets[0].agent.harness
+
+    @property
+    def harnesses(self) -> list[ConfiguredHarness]:
+        return [*{t.agent.harness.name: t.agent.harness for t in reversed(self.targets)}.values()]
 
     @property
     @abstractmethod

@@ -1,6 +1,6 @@
 """What `evallab run` decides: from its options to a batch, a rehearsal or a manual trial."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -126,7 +126,7 @@ def run_trials(
             bundles = run.bundles[: options.max_trials]
             batch = Batch([_run_manual(run, bundle, options, wait) for bundle in bundles])
         else:
-            limits = _limits(options, run.policies.values(), run.executor.usual_jobs)
+            limits = limits_of(options, run.policies.values(), run.executor.usual_jobs)
             if options.rehearse:
                 batch = rehearse_batch(run.executor, run.plan, limits.jobs)
             else:
@@ -136,8 +136,8 @@ def run_trials(
     expected = [bundle.id for bundle in run.bundles]
     if options.shard and run.plan:
         expected = [target.bundle.id for target in run.plan.due]
-    batch_id, why_unfair = run.executor.context.batch, _why_unfair(batch, options, run.plan)
-    return RunResult(batch_id, batch, run.skipped, pooled, why_unfair, judged, expected)
+    batch_id, cause = run.executor.context.batch, why_unfair(batch, options, run.plan)
+    return RunResult(batch_id, batch, run.skipped, pooled, cause, judged, expected)
 
 
 def preview_run(lab: Lab, catalog: Catalog, options: RunOptions, progress: Progress) -> RunPreview:
@@ -214,15 +214,14 @@ def _prepare(
     keep, shard_name = options.keep_workspace, str(shard) if shard else None
     with (
         RunContext(lab, catalog, progress, keep_workspaces=keep, shard=shard_name) as context,
-        _open_executor(context, options.scheduler, harness, selected) as executor,
+        open_executor(context, options.scheduler, harness, selected) as executor,
     ):
         # A sequence can skip none of its tasks.
         named = policies if options.sequence else options.select
         bundles, skipped = executor.split_runnable(selected, named)
         plan = None
         if not harness.is_manual:
-            targets = [_target(executor, harness, b, policies[b.id], options) for b in bundles]
-            _check_confinement(targets, options, progress)
+            targets = targets_of(executor, harness, bundles, policies, options)
             plan = _plan(catalog, targets, options, shard, context.batch) if targets else None
         elif len(bundles) > 1 and not options.no_pause:
             raise BadInput(f"A manual trial is of one task, and {len(bundles)} are selected.")
@@ -279,9 +278,10 @@ def _sequence_policies(
 
 
 @contextmanager
-def _open_executor(
+def open_executor(
     context: RunContext, address: str | None, harness: ConfiguredHarness, bundles: Sequence[Bundle]
 ) -> Iterator[Executor]:
+    """Opens the executor of this machine, or of the Dask scheduler at an address."""
     if address is None:
         yield Executor(context)
         return
@@ -296,24 +296,25 @@ def _open_executor(
         yield ClusterExecutor(context, connection, harness, bundles)
 
 
-def _target(
+def targets_of(
     executor: Executor,
     harness: ConfiguredHarness,
-    bundle: Bundle,
-    policy: RunPolicy,
+    bundles: Sequence[Bundle],
+    policies: Mapping[str, RunPolicy],
     options: RunOptions,
-) -> Target:
-    agent = replace(executor.find_agent(harness, bundle), timeout=options.timeout or policy.timeout)
-    return Target(bundle, agent, options.add or options.trials or policy.trials or 1)
-
-
-def _check_confinement(targets: Sequence[Target], options: RunOptions, progress: Progress) -> None:
-    """Says, before anything runs, where an agent is held in less than was asked for."""
+) -> list[Target]:
+    """Finds each task's agent, and says where one is held in less than was asked for."""
+    targets = []
+    for bundle in bundles:
+        policy, agent = policies[bundle.id], executor.find_agent(harness, bundle)
+        agent = replace(agent, timeout=options.timeout or policy.timeout)
+        targets.append(Target(bundle, agent, options.add or options.trials or policy.trials or 1))
     for agent in {target.agent.confinement: target.agent for target in targets}.values():
         if not options.rehearse:
             agent.require_safety()
         for caveat in agent.confinement.caveats(agent.harness.name):
-            progress.note(caveat)
+            executor.context.progress.note(caveat)
+    return targets
 
 
 def _plan(
@@ -337,7 +338,7 @@ def _plan(
     return SequencePlan(setup, targets, catalog, adding)
 
 
-def _limits(options: RunOptions, policies: Iterable[RunPolicy], usual_jobs: int) -> Limits:
+def limits_of(options: RunOptions, policies: Iterable[RunPolicy], usual_jobs: int) -> Limits:
     """Takes each limit from the options, or else from the most careful of the suites."""
     policies = list(policies)
     jobs = min((policy.jobs for policy in policies if policy.jobs), default=usual_jobs)
@@ -419,7 +420,8 @@ def _pooled_with(lab: Lab, plan: Plan[Any] | None, batch: Batch) -> list[StoredT
     ]
 
 
-def _why_unfair(batch: Batch, options: RunOptions, plan: Plan[Any] | None) -> str | None:
+def why_unfair(batch: Batch, options: RunOptions, plan: Plan[Any] | None) -> str | None:
+    """Says what kept a batch from fair trials, if anything did."""
     trial = batch.unfair
     if plan is None:
         trial = next((each for each in batch.trials if each.outcome == "error"), None)

@@ -45,6 +45,7 @@ _NEVER_REDACTED = {
     "harness",
     "fingerprints",
     "probe",
+    "experiment",
     "verification",
 }
 _SAVED_CHANGE, _SAVED_PATCH = "change.json", "change.patch"
@@ -275,6 +276,7 @@ def _identity(context: RunContext, verified: VerifiedTask, role: Role) -> dict[s
         "harness_version": role.version,
         "configuration": configuration,
         "probe": role.probe,
+        "experiment": role.experiment,
         "fingerprints": Fingerprints(
             task=bundle.task_fingerprint,
             grader=bundle.grader_fingerprint,

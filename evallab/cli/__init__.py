@@ -8,7 +8,18 @@ from typing import Annotated
 
 import typer
 
-from evallab.cli import amend, exchange, failures, lab, opinions, results, run, site, task
+from evallab.cli import (
+    amend,
+    exchange,
+    experiments,
+    failures,
+    lab,
+    opinions,
+    results,
+    run,
+    site,
+    task,
+)
 from evallab.cli.terminal import exit_on, say, say_json
 from runner.records.errors import BadInput, CannotRun, Interrupted, LabError
 
@@ -20,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in (lab, task, run, amend, results, failures, opinions, site, exchange):
+for group in (lab, task, run, experiments, amend, results, failures, opinions, site, exchange):
     app.add_typer(group.commands)
 
 

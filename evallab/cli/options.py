@@ -45,6 +45,10 @@ ByFlag = Annotated[
 Jobs = Annotated[
     int | None, typer.Option("--jobs", "-j", min=1, max=1024, metavar="J", help="Trials at once.")
 ]
+MaxTrials = Annotated[int | None, typer.Option(min=0, metavar="N", help="Start at most N.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+]
 ShowProgress = Annotated[
     ProgressStyle, typer.Option(case_sensitive=False, help="How to show it, on standard error.")
 ]

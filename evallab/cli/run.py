@@ -13,8 +13,10 @@ from typer import Option
 from evallab.cli.options import (
     Jobs,
     Json,
+    MaxTrials,
     Memory,
     ProgressStyle,
+    Scheduler,
     Select,
     ShowProgress,
     check_texts,
@@ -26,6 +28,7 @@ from runner.records.errors import BadInput, CannotRun, GateFailed, LabError
 from runner.records.text import counted
 
 if TYPE_CHECKING:
+    from runner.batch import Batch
     from runner.records.bundles import Catalog
     from runner.records.lab import Lab
     from runner.records.stored import StoredTrial
@@ -114,7 +117,7 @@ def run(
         Option(case_sensitive=False, help="Sequence: keep memory between tasks. Default: on."),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would run.")] = False,
-    max_trials: Annotated[int | None, Option(min=0, metavar="N", help="Start at most N.")] = None,
+    max_trials: MaxTrials = None,
     budget: Annotated[
         float | None, Option(min=0, metavar="USD", help="Start no trial once this is spent.")
     ] = None,
@@ -128,9 +131,7 @@ def run(
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Run the I-th of N shares of the wanted trials.")
     ] = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
-    ] = None,
+    scheduler: Scheduler = None,
     no_pause: Annotated[bool, Option("--no-pause", help="Manual: change nothing.")] = False,
     patch: Annotated[Path | None, Option(metavar="FILE", help="Manual: apply this diff.")] = None,
     workspace: Annotated[
@@ -180,7 +181,9 @@ def run(
         _print_steps(lab, catalog, options, result, failure, json)
     else:
         failure = _print_trials(lab, catalog, options, result, failure, json)
-    _print_remarks(lab, options, result)
+    print_trial_remarks(lab, result.batch, flags=sequence)
+    if result.batch.stopped and not result.batch.unfair:
+        warn(f"{result.batch.stopped}\n{_how_to_resume(options)}")
     exit_on(failure)
 
 
@@ -335,30 +338,28 @@ def _print_steps(
         print_sequences(groups)
         if not steps and not result.batch.stopped:
             say(NOTHING_TO_RUN.format("the target is met"))
-    for line in _flag_lines(lab, steps):
-        warn(line)
 
 
-def _print_remarks(lab: "Lab", options: "RunOptions", result: "RunResult") -> None:
-    """Prints what follows the result, on standard error."""
+def print_trial_remarks(lab: "Lab", batch: "Batch", flags: bool = False) -> None:
+    """Prints a batch's exclusions and warnings on standard error, and if asked its flags."""
     from runner.harnesses.registry import NOT_WRITTEN
     from runner.records.store import why_not_passed
     from runner.workspace.files import kept_workspaces
 
-    for trial in result.batch.trials:
+    for trial in batch.trials:
         if trial.outcome == "error":
             warn(f"Excluded: {_report(lab, trial)}  ({why_not_passed(trial.result)})")
         if (kept_workspaces() / trial.id).exists():
             warn(f"Workspace kept: {kept_workspaces() / trial.id}")
-    trials = result.batch.trials
+    trials = batch.trials
     for text, count in Counter(text for trial in trials for text in trial.result.warnings).items():
         # An agent that never writes a file is not at fault, though that may be why a budget stops.
-        if not text.startswith(NOT_WRITTEN) or count < len(trials) or result.batch.stopped:
+        if not text.startswith(NOT_WRITTEN) or count < len(trials) or batch.stopped:
             first = next(trial for trial in trials if text in trial.result.warnings)
             more = f" and {count - 1:,} more" if count > 1 else ""
             warn(f"Warning: {_report(lab, first)}{more}  ({text})")
-    if result.batch.stopped and not result.batch.unfair:
-        warn(f"{result.batch.stopped}\n{_how_to_resume(options)}")
+    for line in _flag_lines(lab, trials) if flags else []:
+        warn(line)
 
 
 def _flag_lines(lab: "Lab", trials: list["StoredTrial"]) -> list[str]:

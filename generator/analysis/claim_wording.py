@@ -5,7 +5,7 @@ Only our sentence is marked as checked. It holds nothing that the author wrote a
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC
 from statistics import fmean
@@ -75,6 +75,8 @@ class CheckedClaim:
     warnings: list[Problem] = field(default_factory=list)
     examples: list[tuple[StoredTrial, int | None]] = field(default_factory=list)
     """The failures that have its cause or show its behaviour, each with the step, if any."""
+    experiment: str = ""
+    """The name of the experiment that it rests on, if it does."""
 
     @property
     def supported(self) -> bool:
@@ -166,15 +168,20 @@ def _filled_says(support: ClaimSupport) -> str:
     if comparison:
         figures["difference"] = f"{points(comparison.difference)} points"
         intervals["difference"] = f"{points_span(comparison.interval(support.scope))} points"
-    figures["interval"] = intervals["rate"]
+    return filled(support.claim.says, figures, intervals)
+
+
+def filled(says: str | None, figures: Mapping[str, str], intervals: Mapping[str, str]) -> str:
+    """Fills an author's placeholders. An interval is that of the figure before it, or the first."""
+    values = {**figures, "interval": next(iter(intervals.values()), "{interval}")}
 
     def fill(match: re.Match[str]) -> str:
-        # An interval belongs to the figure before it.
-        figures["interval"] = intervals.get(match[1], figures["interval"])
-        figure = figures.get(match[1], f"{{{match[1]}}}")
+        if match[1] in ("rate", "difference") and match[1] in figures:
+            values["interval"] = intervals.get(match[1], "{interval}")
+        figure = values.get(match[1], f"{{{match[1]}}}")
         return figure.removesuffix(" points") + match[2] if match[2] else figure
 
-    return _PLACEHOLDER.sub(fill, " ".join((support.claim.says or "").split()))
+    return _PLACEHOLDER.sub(fill, " ".join((says or "").split()))
 
 
 def _sentences(support: ClaimSupport) -> Iterator[str]:

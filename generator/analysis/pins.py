@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 
+from generator.analysis.experiments import published_experiments
 from generator.analysis.namesakes import readable_names
 from generator.analysis.observations import Observer
 from generator.analysis.privacy import Privacy
@@ -29,6 +30,7 @@ from generator.analysis.wording import listed
 from runner.records.bundles import Bundle, Catalog
 from runner.records.claim import Claim, Pin, PinnedTask, Selection
 from runner.records.errors import BadInput
+from runner.records.experiments import Ledger
 from runner.records.stored import Standing, StoredTrial
 from runner.records.text import counted
 from runner.records.trial import LOCAL
@@ -86,7 +88,14 @@ def claim_selections(claim: Claim) -> list[Selection]:
 class ClaimEvidence:
     """The published agent trials, from which each claim's are selected and pinned."""
 
-    def __init__(self, trials: Sequence[StoredTrial], catalog: Catalog, observer: Observer) -> None:
+    def __init__(
+        self,
+        trials: Sequence[StoredTrial],
+        catalog: Catalog,
+        observer: Observer,
+        ledgers: Iterable[Ledger] = (),
+    ) -> None:
+        self.experiments = published_experiments(ledgers, catalog, trials)
         self.catalog, self.privacy, self.observer = catalog, Privacy(catalog, trials), observer
         published = filter(self.privacy.publishes_trial, trials)
         self.trials = [trial for trial in published if trial.result.kind == "agent"]

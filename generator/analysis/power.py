@@ -9,7 +9,10 @@ import numpy as np
 
 from generator.analysis.sequential import Evidence, Look, Numbers, Pairs
 from generator.analysis.statistics import PassCount
-from runner.records.experiments import DECISIONS, Design
+from generator.analysis.wording import listed
+from runner.records.experiments import DECISIONS, SIDES, Design, Experiment
+from runner.records.stored import StoredTrial
+from runner.records.text import counted
 
 WANTED_POWER = 0.9
 LEAST_POWER = 0.8
@@ -18,12 +21,14 @@ USUAL_NOISE = 0.4
 MOST_PLANNED_ROUNDS = 60
 
 _HISTORIES = 1000
+_WEIGHT_OF_USUAL = 4
 # How much an effect differs from task to task, in the logarithm of a saving and of the odds.
 _SAVING_SPREAD, _ODDS_SPREAD = 0.1, 1.0
 _LARGEST_SHIFT = 12.0
 _FURTHEST_ODDS = 1e-4
 _MOST_TIMES_THE_TASKS = 64
 _MOST_TASKS = 2000
+_SAVING_TO_OFFER = 0.2
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,47 @@ class Assumptions:
     counts: Sequence[PassCount]
     """Earlier passes and trials. A task that was never tried has none of either."""
     noise: float = USUAL_NOISE
+    whose: str = ""
+    """The harnesses whose trials those are."""
+
+    @classmethod
+    def of(
+        cls,
+        plan: Experiment,
+        earlier: Sequence[StoredTrial],
+        effort_of: Callable[[StoredTrial], float | None],
+    ) -> "Assumptions":
+        """Goes by the control's trials, or else the treatment's, or else anyone's."""
+        named = ([t for t in earlier if t.result.harness == plan.harness(s)] for s in SIDES)
+        chosen = next(filter(None, named), earlier)
+        # Each harness as it was last configured.
+        newest = {(t.result.harness, t.result.task): _setup_of(t) for t in chosen}
+        by_task: dict[str, list[StoredTrial]] = {task: [] for task in plan.tasks}
+        for trial in chosen:
+            if newest[trial.result.harness, trial.result.task] == _setup_of(trial):
+                by_task[trial.result.task].append(trial)
+        counts, squares, freedom = [], _WEIGHT_OF_USUAL * USUAL_NOISE**2, _WEIGHT_OF_USUAL
+        for trials in by_task.values():
+            passes = [trial for trial in trials if trial.outcome == "passed"]
+            counts.append(PassCount(len(passes), len(trials)))
+            if efforts := [*filter(None, map(effort_of, passes))]:
+                squares += float(np.var(np.log(efforts))) * len(efforts)
+                freedom += len(efforts) - 1
+        whose = listed(sorted({trial.result.harness for trial in chosen}))
+        return cls(counts, (squares / freedom) ** 0.5, whose)
+
+    @property
+    def sentence(self) -> str:
+        passed, trials = map(sum, zip(*self.counts, strict=True))
+        if not trials:
+            return (
+                "No earlier trial is of these tasks, so that assumes a pass rate of about half. "
+                "A few trials of the control would make it surer."
+            )
+        untried = sum(not count.trials for count in self.counts)
+        gap = f", and none of {counted(untried, 'task')}" if untried else ""
+        earlier = counted(trials, "earlier trial")
+        return f"That rests on {earlier} of {self.whose} ({passed:,} passed){gap}."
 
 
 class Prospects(NamedTuple):
@@ -44,15 +90,20 @@ class Prospects(NamedTuple):
     """The mean number of pairs before it stops."""
 
 
+class Remedy(NamedTuple):
+    """A change to a plan, with the flags of `experiment new` that make it, if any do."""
+
+    words: str
+    flags: str = ""
+
+
 def prospects(design: Design, assumed: Assumptions) -> Prospects:
     """Simulates a plan with its planned effect. The same plan gives the same figures."""
     random, effect = np.random.default_rng(1), design.effect
     control = _likely_rates(design, assumed.counts, random)
     if design.measure == "pass":
-        treatment, saving = (
-            shifted(control, uneven(control, random), effect, design.scope == "these-tasks"),
-            0.0,
-        )
+        moved, saving = uneven(control, random), 0.0
+        treatment = shifted(control, moved, effect, design.scope == "these-tasks")
     else:
         treatment, saving = control, effect
     decisions, pairs = np.zeros((2, _HISTORIES), dtype=int)
@@ -94,6 +145,47 @@ def effect_needed(design: Design, assumed: Assumptions) -> float | None:
 
     steps = _least(power, LEAST_POWER, int(design.effect * 20) + 1, 18)
     return steps / 20 if steps else None
+
+
+def why_too_weak(plan: Experiment, assumed: Assumptions) -> str:
+    """Says what most keeps a plan from enough power."""
+    passed, trials = map(sum, zip(*assumed.counts, strict=True))
+    record = f"{assumed.whose} passed {passed:,} of {counted(trials, 'earlier trial')}"
+    if plan.measure == "pass" and trials and passed / trials + plan.effect > 1:
+        return f"{record}, which leaves no room for a gain of {plan.effect * 100:g} points"
+    if plan.measure != "pass" and 4 * passed < trials:
+        return f"{record}, and only pairs in which both sides pass are measured"
+    tasks = f"{counted(len(plan.tasks), 'task')} in {counted(plan.rounds, 'round')}"
+    if plan.scope == "tasks-like-these" and not rounds_needed(plan.design, assumed):
+        return "its tasks are too few to speak for others, and more rounds do not make more tasks"
+    guard = (
+        ""
+        if plan.measure == "pass"
+        else f", and to rule out {plan.guard * 100:g} points fewer passes"
+    )
+    return f"{tasks} give too few trials to show an effect of that size{guard}"
+
+
+def remedies(plan: Experiment, assumed: Assumptions) -> Iterator[Remedy]:
+    """Yields the changes to a plan with too little power that would each give it enough."""
+    design = plan.design
+    if (rounds := rounds_needed(design, assumed)) and rounds > design.rounds:
+        yield Remedy(f"{rounds} rounds", f"--rounds {rounds}")
+    if tasks := tasks_needed(design, assumed):
+        yield Remedy(f"about {tasks:,} tasks like these in place of {design.tasks:,}")
+    elif design.measure == "pass":
+        yield Remedy(f"tasks that {plan.control} passes about half the time")
+    if effect := effect_needed(design, assumed):
+        unit = " points" if design.measure == "pass" else "%"
+        yield Remedy(f"an effect of {effect * 100:g}{unit}", f"--effect {effect:g}")
+    if design.scope == "tasks-like-these" and rounds_needed(
+        replace(design, scope="these-tasks"), assumed
+    ):
+        yield Remedy("an answer for these tasks alone", "--scope these-tasks")
+    by_cost = replace(design, measure="cost", effect=_SAVING_TO_OFFER)
+    if design.measure == "pass" and rounds_needed(by_cost, assumed):
+        flags = f"--measure cost --effect {_SAVING_TO_OFFER}"
+        yield Remedy(f"asking whether it is {_SAVING_TO_OFFER:.0%} cheaper", flags)
 
 
 def uneven(rates: Numbers, random: np.random.Generator) -> Numbers:
@@ -140,6 +232,10 @@ def simulated_looks(
             theirs *= (1 - saving) * np.exp(gains[:, tasks])
             pairs = pairs._replace(control_effort=ours, treatment_effort=theirs)
         yield evidence.look_after(pairs)
+
+
+def _setup_of(trial: StoredTrial) -> str | None:
+    return trial.result.fingerprints.configuration
 
 
 def _odds(rates: Numbers) -> Numbers:

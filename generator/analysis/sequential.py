@@ -62,10 +62,11 @@ class Pairs(NamedTuple):
 class Estimate:
     """A mean difference, in which more is better for the treatment, with its interval."""
 
+    units: Numbers
+    """How many pairs, or for tasks like these how many tasks, it rests on."""
     mean: Numbers
     low: Numbers
     high: Numbers
-    z: Numbers
     is_above: Truths
     """Whether it is shown to be above zero."""
     is_below: Truths
@@ -127,7 +128,9 @@ class _Differences:
         high = np.where(is_below, np.minimum(high, 0), np.maximum(high, 0))
         if self._is_rate:
             low, high = np.maximum(low, -1), np.minimum(high, 1)
-        return Estimate(mean, low, high, z, is_above, is_below, error, final_error, final_margin)
+        return Estimate(
+            units, mean, low, high, is_above, is_below, error, final_error, final_margin
+        )
 
     def _units(self, done: float) -> tuple[Numbers, ...]:
         """Sums the independent units: the pairs or, for tasks like these, each task's mean.

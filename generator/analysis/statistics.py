@@ -9,9 +9,10 @@ from math import comb, gcd, lcm, sqrt
 from statistics import fmean
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
+from runner.records.fields import Scope as Scope
+
 Z = 1.959963984540054
 ALPHA = 0.05
-Scope = Literal["these-tasks", "tasks-like-these"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 Verdict = Literal["well", "poorly", "inconsistently", "unclear"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)

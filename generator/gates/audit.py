@@ -24,6 +24,7 @@ from generator.gates.findings import (
 from generator.gates.reports import Report, supported_claims
 from runner.records.bundles import Bundle, Catalog
 from runner.records.errors import BadInput, Problem
+from runner.records.experiments import load_experiments
 from runner.records.fields import fingerprint
 from runner.records.lab import SETTINGS_FILE, Lab
 from runner.records.store import COMMITTED_FOLDERS, Runs
@@ -48,6 +49,7 @@ def audit(
         _verified_tasks,
         supported_claims,
         _named_comparisons,
+        _sound_experiments,
         trials.sound_opinions,
         trials.consistent_steps,
         links.live_links,
@@ -213,6 +215,12 @@ def _named_comparisons(context: GateInput) -> Findings:
     return findings
 
 
+def _sound_experiments(context: GateInput) -> Findings:
+    """Requires that each experiment that was run still has the plan that it was run under."""
+    found = load_experiments(context.lab, context.trials)
+    return Findings(found.problems, found.warnings)
+
+
 def _whole_in_git(context: GateInput) -> Findings:
     """Warns of what a commit would leave out, so that a clone would fail where this lab passes."""
     lab, findings = context.lab, Findings()
@@ -237,7 +245,7 @@ def _whole_in_git(context: GateInput) -> Findings:
 def _ignored_files(lab: Lab) -> list[str]:
     """Lists the lab's files that git ignores and does not track. Without git, there are none."""
     command = ["git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--"]
-    command += [SETTINGS_FILE, *COMMITTED_FOLDERS]
+    command += [SETTINGS_FILE, *COMMITTED_FOLDERS, ":(glob)experiments/*.yaml"]
     try:
         printed = subprocess.run(command, cwd=lab.root, capture_output=True).stdout
     except OSError:

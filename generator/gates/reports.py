@@ -19,6 +19,12 @@ from generator.analysis.claims import (
     objections,
     support_for,
 )
+from generator.analysis.experiment_claims import (
+    checked_experiment_claim,
+    claimed_experiment,
+    experiment_objections,
+)
+from generator.analysis.experiments import ExperimentResult
 from generator.analysis.observations import Observer
 from generator.analysis.pins import ClaimEvidence, claim_selections
 from generator.gates.findings import (
@@ -29,8 +35,17 @@ from generator.gates.findings import (
     settings_or_defaults,
 )
 from runner.records.bundles import Catalog
-from runner.records.claim import FREEZE_SUFFIX, Claim, Freeze, Pin, Selection, digest_of_pins
+from runner.records.claim import (
+    FREEZE_SUFFIX,
+    Claim,
+    ExperimentClaim,
+    Freeze,
+    Pin,
+    Selection,
+    digest_of_pins,
+)
 from runner.records.errors import BadInput, Problem
+from runner.records.experiments import load_experiments
 from runner.records.lab import Lab
 from runner.records.store import read_record
 from runner.records.stored import StoredTrial
@@ -73,7 +88,8 @@ def check_reports(
 ) -> list[Report]:
     """Checks and returns every page that is in `reports/` or holds a claim."""
     observer = observer or Observer(lab, catalog, trials, settings_or_defaults(lab).behaviours)
-    evidence, reports = ClaimEvidence(trials, catalog, observer), []
+    ledgers = load_experiments(lab, trials).ledgers.values()
+    evidence, reports = ClaimEvidence(trials, catalog, observer, ledgers), []
     for path in markdown_paths(lab):
         try:
             pins, faults = read_pins(lab, path), []
@@ -112,6 +128,8 @@ def check_report(lab: Lab, path: Path, evidence: ClaimEvidence, pins: Pins, froz
         try:
             document = _parse_claim(fence, file)
             document.lines[()] = fence.first_line
+            if "experiment" in document.data:
+                return _check_experiment_claim(fence, document, evidence.experiments)
             claim = validate(Claim, document)
             unjudged = replace(unjudged, says=claim.says or "")
             own = [pin_for(each) for each in claim_selections(claim)]
@@ -182,6 +200,17 @@ def read_pins(lab: Lab, report: Path) -> Pins | None:
         message = "was edited after the freeze, and so may leave trials out."
         raise BadInput(problems=[Problem(file, message, fix=fix)])
     return {pin.selection: pin for pin in freeze.pins}
+
+
+def _check_experiment_claim(
+    fence: ClaimFence, document: YamlDocument, every: Sequence[ExperimentResult]
+) -> CheckedClaim:
+    """Its plan has fixed which trials count, so it needs no pin."""
+    claim = validate(ExperimentClaim, document)
+    result = claimed_experiment(claim, every)
+    found = experiment_objections(claim, result)
+    problems = [document.problem((key,), why, fix) for key, why, fix in found]
+    return checked_experiment_claim(fence, claim, result, every, problems)
 
 
 def _parse_claim(fence: ClaimFence, file: str) -> YamlDocument:

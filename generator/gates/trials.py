@@ -15,6 +15,7 @@ from generator.analysis.subjects import bundle_of
 from generator.gates.findings import Findings, GateInput, settings_or_defaults
 from runner import records
 from runner.records.errors import Problem
+from runner.records.experiments import load_experiments
 from runner.records.lab import SETTINGS_FILE, Lab
 from runner.records.opinions import (
     ScanAnswer,
@@ -76,6 +77,9 @@ def no_authored_secrets(context: GateInput) -> Findings:
     scanner = _SecretScanner(lab)
     folders = (lab.bundles, lab.site_src, lab.root / "ballots")
     paths = [path for folder in folders for path in files_under(folder).values()]
+    paths += [
+        lab.root / each.file for each in load_experiments(lab, context.trials).ledgers.values()
+    ]
     for path in [lab.root / SETTINGS_FILE, lab.root / "mkdocs.yml", *paths]:
         if path.is_file():
             content = path.read_bytes()

@@ -12,6 +12,7 @@ from runner.records.stored import StoredTrial
 
 HOME = "index.md"
 REPORTS = "reports/index.md"
+EXPERIMENTS = "experiments/index.md"
 HARNESSES = "harnesses/index.md"
 SUITES = "suites/index.md"
 TASKS = "tasks/index.md"
@@ -56,6 +57,10 @@ def trial_list_address(slug: str, page: int = 1) -> str:
 
 def comparison_address(slug: str) -> str:
     return f"comparisons/{slug}/index.md"
+
+
+def experiment_address(name: str) -> str:
+    return f"experiments/{_folder(name)}/index.md"
 
 
 def sequence_address(suite: str) -> str:

@@ -39,8 +39,8 @@ _HOW_TO_ANSWER = [
     "Say no more than these figures show, and give the counts and the interval with any rate.",
     'To predict other work, use the interval for "tasks like these". The one for "these tasks" '
     "only covers running the same tasks again.",
-    "Prefer one harness to another only where a ranking, a comparison or a checked claim says "
-    "that the trials tell them apart. A higher rate alone does not, and a tie is not equality.",
+    "Prefer one harness to another only where a ranking, a comparison, an experiment or a checked "
+    "claim tells them apart. A higher rate alone does not, and a tie is not equality.",
     "A rate is the mean over tasks, so it can differ from its passes divided by its trials.",
     "A harness has a line of results for each suite and eval type that it ran. A name that ends "
     'in "#…" or "(…=…)" is one of several configurations or sources of that harness and model.',
@@ -55,6 +55,7 @@ _HOW_TO_ANSWER = [
 # For each folder that `llms.txt` has a section for, the page that leads to all that it holds.
 _FOLDER_LISTS = {
     "reports": addresses.REPORTS,
+    "experiments": addresses.EXPERIMENTS,
     "harnesses": addresses.HARNESSES,
     "comparisons": addresses.HARNESSES,
     "suites": addresses.SUITES,
@@ -89,6 +90,7 @@ def digest_text(evidence: SiteEvidence, site_name: str) -> str:
     sections = [
         _digest_section("Coverage", _coverage(evidence), addresses.TASKS),
         _digest_section("Checked claims", _claims(evidence), addresses.REPORTS),
+        _digest_section("Experiments", _experiments(evidence), addresses.EXPERIMENTS),
         _digest_section("Results", _results(evidence), addresses.TOTALS_CSV),
         _digest_section("Rankings", _rankings(evidence), addresses.SUITES),
         _digest_section("Comparisons", _comparisons(evidence), addresses.HARNESSES),
@@ -179,6 +181,13 @@ def _claims(evidence: SiteEvidence) -> Iterator[str]:
         for claim in report.claims:
             if claim.supported:
                 yield " ".join([claim.sentence, *claim.notes, f"(From {report.address}.)"])
+
+
+def _experiments(evidence: SiteEvidence) -> Iterator[str]:
+    for result in evidence.experiments:
+        yield " ".join(
+            [f"{result.ledger.name} ({result.decision}):", result.sentence, *result.notes]
+        )
 
 
 def _results(evidence: SiteEvidence) -> Iterator[str]:

@@ -12,6 +12,7 @@ from generator.analysis.behaviours import Sighting
 from generator.analysis.capabilities import Capability, capabilities, reference_trials
 from generator.analysis.causes import STATED_IN_ERRORS, Cause
 from generator.analysis.comparisons import Comparison, compare
+from generator.analysis.experiments import published_experiments
 from generator.analysis.explanations import Contrast, Explanation, explanations
 from generator.analysis.judges import SecondOpinions
 from generator.analysis.leaderboards import Leaderboard, leaderboards
@@ -25,6 +26,7 @@ from generator.gates.reports import Report
 from generator.pages import addresses
 from runner.records.bundles import Bundle, Catalog, SequenceKeys
 from runner.records.errors import BadInput
+from runner.records.experiments import Ledger
 from runner.records.lab import SiteSettings, Withheld
 from runner.records.opinions import Opinions
 from runner.records.outcomes import CheckResult, Grading
@@ -64,6 +66,7 @@ class SiteEvidence:
         reports: Sequence[Report] = (),
         preview: bool = False,
         opinions: Opinions | None = None,
+        ledgers: Collection[Ledger] = (),
     ) -> None:
         self._catalog, self._privacy = catalog, Privacy(catalog, trials)
         self.settings, self.reports, self.preview = settings, reports, preview
@@ -75,6 +78,8 @@ class SiteEvidence:
         self.names = readable_names(self.groups)
         self.typed_names = subject_names(self.names)
         self.slugs = addresses.slugs(self.typed_names)
+        self.experiments = published_experiments(ledgers, catalog, trials, preview)
+        self.unpublished_experiments = len(ledgers) - len(self.experiments)
 
     def bundle_of(self, trial: StoredTrial) -> Bundle | None:
         return bundle_of(trial, self._catalog)

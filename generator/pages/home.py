@@ -8,6 +8,7 @@ from generator.analysis.summaries import Total
 from generator.analysis.wording import listed
 from generator.pages import addresses, cells, failures, tables
 from generator.pages.evidence import SiteEvidence, trials_of
+from generator.pages.experiments import newest_experiments
 from generator.pages.reports import report_cards
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Code, Inline, Link, Strong, joined
@@ -24,6 +25,7 @@ def home_page(evidence: SiteEvidence) -> b.Page:
     blocks = [
         b.Paragraph([Strong(summary), " ", Link("How to read this site", addresses.METHOD)]),
         *_reports(evidence),
+        *newest_experiments(evidence),
         *_findings(evidence),
         *failures.how_they_fail(evidence),
         *tables.comparisons_section(evidence.named_comparisons),

@@ -66,6 +66,9 @@ def claim_panel(claim: CheckedClaim) -> b.Panel:
     blocks: list[b.Block] = [b.Bullets(claim.notes, style="notes")] if claim.notes else []
     if claim.examples:
         blocks.insert(0, _examples(claim))
+    if claim.experiment:
+        address = addresses.experiment_address(claim.experiment)
+        blocks.append(b.Paragraph(Link("The experiment's plan and evidence", address), "small"))
     facts = b.Facts(claim.conditions)
     size = counted(sum(total.trials for _, total in sides), "trial")
     blocks.append(b.Folded(f"Its {size} and their conditions", [*trials, facts]))

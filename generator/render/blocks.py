@@ -248,6 +248,8 @@ class Chart:
     caption: str
     axis: Axis
     series: Sequence[Series]
+    levels: Sequence[tuple[float, str]] = tuple((n / 4, f"{25 * n}%") for n in range(5))
+    """Its rules and their labels. Other labels let a point's `rate` be the height of anything."""
 
     @property
     def letters(self) -> list[SeriesLetter]:

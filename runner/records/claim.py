@@ -1,6 +1,5 @@
 """A report's claims, and the freeze that pins them to the trials that they rest on."""
 
-import re
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
@@ -19,10 +18,12 @@ from runner.records.fields import (
     Authored,
     EvalType,
     Name,
+    Scope,
     Stored,
     Text,
     Texts,
     fingerprint,
+    points_as_share,
 )
 from runner.records.task import Category
 
@@ -40,6 +41,7 @@ CauseName = Literal[
     "not_fixed",
     "unknown",
 ]
+_Decided = Literal["better", "worse", "no_difference", "inconclusive"]
 _Verdict = Literal["well", "poorly", "inconsistently", "unclear"]
 
 
@@ -48,11 +50,6 @@ def _margin_as_share(number: float) -> float:
     if not 0 < share <= 0.5:
         raise ValueError("must be above 0 and at most 50 points. Write 10 points as 0.1 or 10")
     return share
-
-
-def _points_as_share(value: object) -> object:
-    written = re.fullmatch(r"(\d+\.?\d*) ?(?:%|points?)", str(value))
-    return float(written[1]) / 100 if written else value
 
 
 class Claim(Authored):
@@ -77,7 +74,7 @@ class Claim(Authored):
     better_than: Text | None = None
     no_worse_than: Text | None = None
     margin: (
-        Annotated[float, BeforeValidator(_points_as_share), AfterValidator(_margin_as_share)] | None
+        Annotated[float, BeforeValidator(points_as_share), AfterValidator(_margin_as_share)] | None
     ) = None
     """How far behind `no_worse_than` allows the pass rate to be: 0.1 and 10 are both 10 points."""
     cheaper_than: Text | None = None
@@ -88,7 +85,7 @@ class Claim(Authored):
     """A behaviour that goes with failing or, with `seen`, any behaviour."""
     seen: NonNegativeInt | None = None
     """How many of its failures have that cause, or show that behaviour."""
-    scope: Annotated[Literal["these-tasks", "tasks-like-these"], AnyCase] = "these-tasks"
+    scope: Annotated[Scope, AnyCase] = "these-tasks"
     excluded: NonNegativeInt = 0
     """How many trials that go against the claim were excluded by hand."""
 
@@ -120,6 +117,26 @@ class Claim(Authored):
         if (self.no_worse_than is None) != (self.margin is None):
             raise ValueError('"no_worse_than" and "margin" go together: 0.1 allows 10 points')
         return self
+
+
+class ExperimentClaim(Authored):
+    """What an experiment decided. Its plan chooses the trials, the tasks and the scope."""
+
+    says: Annotated[Text, Field(max_length=2000)] | None = None
+    """The author's words, unchecked. Takes {difference} and {interval}, and of the treatment
+    {passed}, {failed}, {trials} and {rate}."""
+    experiment: Name
+    decision: Annotated[_Decided, AnyCase] | None = None
+    """What it must have decided. Without this, any decision is reported."""
+    harness: Text | None = None
+    """One of its two sides. Default: the treatment."""
+    better_than: Text | None = None
+    """The other side, if the decision must favour `harness`. So are the next two."""
+    cheaper_than: Text | None = None
+    faster_than: Text | None = None
+    scope: Annotated[Scope, AnyCase] | None = None
+    excluded: NonNegativeInt = 0
+    """How many of its trials were excluded by hand."""
 
 
 class Selection(Stored):

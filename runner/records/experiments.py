@@ -1,8 +1,8 @@
 """An experiment: its plan in `experiments/NAME.yaml`, and the trials that fill the plan's slots."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil
@@ -10,11 +10,22 @@ from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self, get_args
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from runner.records.errors import BadInput, Problem, collect_problems, did_you_mean
-from runner.records.fields import AnyCase, Authored, Name, OneOrMany, Text, fingerprint, is_name
+from runner.records.fields import (
+    AnyCase,
+    Authored,
+    Name,
+    OneOrMany,
+    Scope,
+    Text,
+    fingerprint,
+    is_name,
+    points_as_share,
+)
 from runner.records.lab import Lab
+from runner.records.store import write_file
 from runner.records.stored import StoredTrial
 from runner.records.trial import ExperimentSlot, Side, Trial
 from runner.records.yaml_file import read_yaml, validate
@@ -25,7 +36,8 @@ SIDES: tuple[Side, ...] = get_args(Side)
 Decision = Literal["running", "better", "worse", "no_difference", "inconclusive"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 Measure = Literal["pass", "cost", "tokens", "time"]
-Scope = Literal["these-tasks", "tasks-like-these"]
+KnownConditions = dict[tuple[str, str], str]
+"""What must not change in an experiment, by its name and the tasks or image that share it."""
 
 _USUAL_LOOKS = 8
 _FEWEST_PAIRS_BETWEEN_LOOKS = 10
@@ -35,11 +47,6 @@ _OPENING = """\
 """
 
 
-def _as_written(value: object) -> object:
-    written = re.fullmatch(r"(\d+\.?\d*) ?(?:%|points?)", str(value))
-    return float(written[1]) / 100 if written else value
-
-
 def _as_share(number: float) -> float:
     share = number if number < 1 else number / 100
     if not 0.01 <= share <= 0.9:
@@ -47,7 +54,7 @@ def _as_share(number: float) -> float:
     return share
 
 
-_Share = Annotated[float, BeforeValidator(_as_written), AfterValidator(_as_share)]
+_Share = Annotated[float, BeforeValidator(points_as_share), AfterValidator(_as_share)]
 
 
 @dataclass(frozen=True)
@@ -187,9 +194,9 @@ class Ledger:
         return _first_in_each_slot(self._alike)
 
     @cached_property
-    def conditions(self) -> dict[tuple[str, str], str]:
+    def conditions(self) -> KnownConditions:
         """Returns what must not change, as the first trial that shows each has it."""
-        found: dict[tuple[str, str], str] = {}
+        found: KnownConditions = {}
         for trial in self._judged:
             found = conditions_of(trial) | found
         return found
@@ -197,7 +204,11 @@ class Ledger:
     @cached_property
     def unlike(self) -> list[StoredTrial]:
         """Returns the trials that ran after something had changed, and so fill no slot."""
-        return [trial for trial in self._judged if self.changes(conditions_of(trial))]
+        return [
+            trial
+            for trial in self._judged
+            if changes_between(self.conditions, conditions_of(trial))
+        ]
 
     @property
     def spent(self) -> float:
@@ -214,18 +225,6 @@ class Ledger:
                 fix = "Put that back. For another plan, start another experiment."
                 return [Problem(self.file, f"has changed since its first trial: {were}.", fix=fix)]
         return []
-
-    def changes(self, conditions: dict[tuple[str, str], str]) -> list[str]:
-        """Says which of these conditions are not those that the experiment began with."""
-        said = []
-        for (what, _), now in conditions.items():
-            then = self.conditions.get((what, _), now)
-            if then != now:
-                is_readable = what.startswith(("the version", "the model"))
-                said.append(
-                    f"{what} has changed" + (f" from {then} to {now}" if is_readable else "")
-                )
-        return list(dict.fromkeys(said))
 
     def with_trial(self, trial: StoredTrial) -> "Ledger":
         return Ledger(self.name, self.plan, (*self.trials, trial))
@@ -252,18 +251,20 @@ class Experiments:
 
     ledgers: dict[str, Ledger] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+    """Faults of the files for which no trial was run. A lab may keep other YAML in that folder."""
 
 
 def load_experiments(lab: Lab, trials: Iterable[StoredTrial]) -> Experiments:
     """Reads every plan, with its trials. One that was run cannot be dropped without a problem."""
     found, by_name = Experiments(), _by_experiment(trials)
     for path in _plan_paths(lab):
-        with collect_problems(found.problems):
+        with collect_problems(found.problems if path.stem in by_name else found.warnings):
             if not is_name(path.stem):
                 fault = 'must be named with letters, digits, ".", "_" and "-".'
                 raise BadInput(problems=[Problem(lab.relative(path), fault)])
-            found.ledgers[path.stem] = open_ledger(lab, path.stem, by_name[path.stem])
-    for name in by_name.keys() - {path.stem for path in _plan_paths(lab)}:
+            found.ledgers[path.stem] = open_ledger(lab, path.stem, by_name.get(path.stem, []))
+    for name in sorted(by_name.keys() - {path.stem for path in _plan_paths(lab)}):
         message = f"is missing, though {len(by_name[name]):,} of the trials were run for it."
         fix = "Restore it: every experiment is listed, whatever it found."
         found.problems.append(Problem(f"{FOLDER}/{name}.yaml", message, fix=fix))
@@ -278,6 +279,39 @@ def open_ledger(lab: Lab, name: str, trials: Iterable[StoredTrial]) -> Ledger:
     return ledger
 
 
+def new_ledger(
+    lab: Lab, name: str, keys: Mapping[str, object], trials: Iterable[StoredTrial]
+) -> Ledger:
+    """Checks a plan that was given as flags. It may take the place of one that was never run."""
+    if not is_name(name):
+        raise BadInput(
+            f'"{name}" cannot name an experiment. Use letters, digits and "-": my-guide.'
+        )
+    names = {path.stem.lower(): path.stem for path in _plan_paths(lab)}
+    ran = {each.lower() for each in _by_experiment(trials)}
+    if name.lower() in ran or names.get(name.lower(), name) != name:
+        raise BadInput(
+            f"There is an experiment {names.get(name.lower(), name)}. Choose another name."
+        )
+    path = experiment_path(lab, name)
+    if path.exists() and not _is_as_written(lab, name):
+        raise BadInput(
+            f"{lab.relative(path)} was edited by hand. Remove it, or choose another name."
+        )
+    try:
+        return Ledger(name, Experiment.model_validate(keys), ())
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = f"--{fault['loc'][0]}: " if fault["loc"] else ""
+        raise BadInput(f"{flag}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+def write_plan(lab: Lab, ledger: Ledger) -> None:
+    path = experiment_path(lab, ledger.name)
+    path.parent.mkdir(exist_ok=True)
+    write_file(lab, path, ledger.plan.text().encode())
+
+
 def slot_mark(result: Trial) -> ExperimentSlot:
     assert result.experiment, f"{result.id} belongs to no experiment"
     return result.experiment
@@ -288,7 +322,7 @@ def slot_of(trial: StoredTrial) -> Slot:
     return Slot(mark.round, trial.result.task, mark.side)
 
 
-def conditions_of(trial: StoredTrial) -> dict[tuple[str, str], str]:
+def conditions_of(trial: StoredTrial) -> KnownConditions:
     result, prints = trial.result, trial.result.fingerprints
     return named_conditions(
         result.task,
@@ -307,7 +341,7 @@ def named_conditions(
     fingerprints: tuple[str | None, str | None, str | None],
     version: str | None,
     model: str | None = None,
-) -> dict[tuple[str, str], str]:
+) -> KnownConditions:
     """Names what is known of a trial's conditions, each with the tasks that must share it.
 
     `fingerprints` are the task's, the grader's and the configuration's.
@@ -321,6 +355,22 @@ def named_conditions(
         (f"the model of {harness}", image or ""): model,
     }
     return {key: value for key, value in found.items() if value}
+
+
+def changes_between(then: KnownConditions, now: KnownConditions) -> list[str]:
+    """Says in words which of the conditions that both know differ."""
+    said = []
+    for key in (key for key in now if then.get(key, now[key]) != now[key]):
+        is_readable = key[0].startswith(("the version", "the model"))
+        how = f" from {then[key]} to {now[key]}" if is_readable else ""
+        said.append(f"{key[0]} has changed{how}")
+    return list(dict.fromkeys(said))
+
+
+def _is_as_written(lab: Lab, name: str) -> bool:
+    with suppress(BadInput):
+        return read_experiment(lab, name).text().encode() == experiment_path(lab, name).read_bytes()
+    return False
 
 
 def _first_in_each_slot(trials: Iterable[StoredTrial]) -> dict[Slot, StoredTrial]:

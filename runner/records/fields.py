@@ -14,6 +14,7 @@ from runner.records.errors import BadInput
 
 _FINGERPRINT_VERSION = 1
 
+Scope = Literal["these-tasks", "tasks-like-these"]
 EvalType = Literal["regression", "capability"]
 Reason = Literal["setup", "dependency", "harness", "operator", "task_definition"]
 Label = Literal[
@@ -153,3 +154,9 @@ InnerPath = Annotated[Text, AfterValidator(_check_inside)]
 CommitId = Annotated[str, hex_digits(40)]
 FirstDay = Annotated[date, BeforeValidator(lambda value: first_day(str(value)), str)]
 LastDay = Annotated[date, BeforeValidator(lambda value: last_day(str(value)), str)]
+
+
+def points_as_share(value: object) -> object:
+    """Reads "10%" or "10 points" as 0.1, and leaves any other value as it is."""
+    written = re.fullmatch(r"(\d+\.?\d*) ?(?:%|points?)", str(value))
+    return float(written[1]) / 100 if written else value
