@@ -98,6 +98,7 @@ def new(
         planning: dict[str, object] = {
             "file": None if dry_run else ledger.file,
             "can_answer": can_answer,
+            "dry_run": dry_run,
         }
         planning |= {"expected_trials": 2 * round(result.prospects.pairs), "forecast": forecast}
         say_json(experiment_document(result) | planning | {"offers": [o._asdict() for o in offers]})

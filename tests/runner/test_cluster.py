@@ -168,3 +168,14 @@ def test_a_scheduler_that_is_not_there(tmp_path):
         address = f"127.0.0.1:{unanswered.getsockname()[1]}"
         assert "No Dask scheduler answers" in run(lab, "--scheduler", address, status=3).stderr
     assert "tcp://HOST:8786" in run(lab, "--scheduler", "pigeon://127.0.0.1", status=2).stderr
+
+
+def test_an_experiment_runs_both_sides_on_the_workers(lab, cluster):
+    lab.add_task()
+    lab.add_harness("old", "true", version_command="echo 1")
+    lab.add_harness("new", FIX, version_command="echo 2")
+    remote, sides = ["--scheduler", cluster.address], ["--control", "old", "--treatment", "new"]
+    lab.evallab("experiment", "new", "x", "add", *sides, "--effect", 0.9, "--rounds", 6, *remote)
+    assert lab.json("experiment", "run", "x", *remote)["decision"] == "better"
+    ran = {(result["harness"], result["harness_version"]) for result in lab.results()}
+    assert ran == {("old", "1"), ("new", "2")}
