@@ -371,8 +371,9 @@ class ExperimentResult:
         plan, parts = self.ledger.plan, []
         for side in SIDES:
             found = filter(None, (trial.excluded for trial in self.excluded(side)))
-            causes = Counter("by hand" if each.by_hand else each.note for each in found)
-            why = f" ({listed(f'{n:,} {cause}' for cause, n in causes.items())})" if causes else ""
+            causes = Counter("by hand" if one.by_hand else one.note for one in found)
+            each = (f"{cause}: {n:,}" if len(causes) > 1 else cause for cause, n in causes.items())
+            why = f" ({'; '.join(each)})" if causes else ""
             parts.append(f"{causes.total():,} of {plan.harness(side)}{why}")
         if any(map(self.excluded, SIDES)):
             yield f"Excluded trials, whose places are filled anew: {', and '.join(parts)}."

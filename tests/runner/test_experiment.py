@@ -70,7 +70,7 @@ def test_a_rate_limit_and_a_kill_leave_every_round_whole(lab):
     done = go(lab, "--fail-if-worse", status=1)
     assert (done["decision"], done["control"]["passed"], done["trials"]) == ("worse", 6, 12)
     assert (done["control"]["excluded"], done["treatment"]["excluded"]) == (1, 0)
-    assert "1 of agent (1 " in done["notes"][0]
+    assert "1 of agent (" in done["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_does_my_agents_md_help(tmp_path):
     settings = yaml.safe_load((lab.root / "evallab.yaml").read_text()) | yaml.safe_load(harnesses)
     files = {"evallab.yaml": yaml.safe_dump(settings), "variants/AGENTS.md": f"{rule}\n"}
     write_files(lab.root, files | {"site_src/reports/mine.md": f"# Mine\n\n```claim\n{claim}```\n"})
-    with Provider([reply], make_certificates(lab.tmp)) as provider:
+    with Provider([reply], make_certificates(outside_folder(lab))) as provider:
         lab.env |= provider.environment | {"CODEX_API_KEY": "dummy-key-of-the-user"}
         printed = follow(lab, "".join(blocks("experiments.md", "sh")))
     assert "agents-md: better" in printed

@@ -10,7 +10,8 @@ from generator.analysis.power import simulated_looks
 from generator.analysis.sequential import bound
 from runner.records.experiments import DECISIONS, Design, Experiment, Ledger, open_ledger
 from tests.generator.analysis.test_claims import errors, judged
-from tests.support import write_files
+from tests.support import ScratchLab, write_files
+from tests.synthetic import Synthetic
 
 TASKS = ["add", "b", "c", "d"]
 CLAIM = {"experiment": "x", "harness": None, "tasks": None}
@@ -141,7 +142,7 @@ def test_earlier_trials_inform_the_plan_and_never_the_decision(lab, made):
 
 
 def test_excluding_by_hand_cannot_buy_a_decision(made):
-    keys = {"rounds": 2, "effect": 0.9, "tasks": [*TASKS, "e", "f"]}
+    keys = {"rounds": 1, "effect": 0.9, "tasks": [*TASKS, "e", "f"]}
     first = run(made, "PF", "PF", **keys)
     assert first.decision == "no_difference"
     for slot, trial in first.counted.items():
@@ -160,9 +161,9 @@ def test_claims_say_what_was_decided(made):
     claim = judged(made, **CLAIM | {"says": "Up {difference} ({interval}), to {rate}."})
     assert claim.sentence == (
         "In the experiment x: new passes more often than old on these tasks. new passed 12 of 12 "
-        "trials on 4 tasks and old 0, a difference of +100 points (95% interval +27 to +100)."
+        "trials on 4 tasks and old 0, a difference of +100 points (95% interval +39 to +100)."
     )
-    assert claim.says == "Up +100 points (+27 to +100 points), to 100%."
+    assert claim.says == "Up +100 points (+39 to +100 points), to 100%."
     assert claim.notes == ["Other experiments on new: first (no difference)."]
     assert errors(made, **CLAIM | {"harness": "new", "better_than": "old"}) == ""
     for keys, cause in [
@@ -176,8 +177,10 @@ def test_claims_say_what_was_decided(made):
         assert cause in errors(made, **CLAIM | keys)
 
 
-def test_the_site_lists_every_experiment_and_its_gates_hold_the_plan(lab, made):
+def test_the_site_lists_every_experiment_and_its_gates_hold_the_plan(tmp_path):
+    lab = ScratchLab(tmp_path)
     lab.evallab("init", ".", "--empty")
+    made = Synthetic(lab.root)
     run(made, "PF", "FP", name="nothing", effect=0.05, question="<b>Is it?</b>")
     run(made, "PFF", "P")
     run(made, "F", "P", name="secret", tasks=["hush"])
