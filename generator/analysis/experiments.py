@@ -24,12 +24,12 @@ from generator.analysis.summaries import (
     cost_note,
     effort_text,
     group_trials,
+    measure,
 )
 from generator.analysis.wording import (
     SCOPE_WORDS,
     TESTS_TASKS_NOTE,
     listed,
-    percent,
     points,
     points_span,
 )
@@ -244,11 +244,11 @@ class ExperimentResult:
         if unknown == len(trials):
             return "unknown"
         spent = effort_text("cost_usd", self.ledger.spent)
-        return f"{spent}, and unknown for {counted(unknown, 'trial')}" if unknown else spent
+        return f"at least {spent} (unknown for {counted(unknown, 'trial')})" if unknown else spent
 
     @property
-    def duration_s(self) -> float:
-        return sum(trial.result.duration_s or 0 for trial in self.ledger.trials)
+    def duration_s(self) -> float | None:
+        return measure(self.ledger.trials, attrgetter("duration_s")).total
 
     @property
     def sentence(self) -> str:
@@ -258,7 +258,13 @@ class ExperimentResult:
     @property
     def notes(self) -> list[str]:
         """Returns what must be read with the decision."""
-        return [*self._exclusion_notes(), *self._record_notes()]
+        outcomes = {trial.outcome for trial in self.counted.values()}
+        alike = []
+        if outcomes == {"failed"} or (
+            outcomes == {"passed"} and self.ledger.plan.measure == "pass"
+        ):
+            alike = [f"Every trial {outcomes.pop()}, so these tasks left no room for a difference."]
+        return [*alike, *self._exclusion_notes(), *self._record_notes()]
 
     def _pairs(
         self, slots: Sequence[Slot], histories: Sequence[Mapping[Slot, StoredTrial]]
@@ -442,8 +448,8 @@ def spending_sentence(result: ExperimentResult) -> str:
     """Says what all the trials that were run for it took, counted or not."""
     ran, time = len(result.ledger.trials), effort_text("duration_s", result.duration_s)
     return (
-        f"It ran {counted(ran, 'trial')} where {result.planned_trials:,} were planned, in {time} "
-        f"of the agents' time. The cost is {result.cost_text}."
+        f"It ran {counted(ran, 'trial')} where {result.planned_trials:,} were planned. "
+        f"The agents' time is {time}, and the cost {result.cost_text}."
     )
 
 
@@ -475,7 +481,8 @@ def power_sentence(result: ExperimentResult) -> str:
         change += " and passes as often"
     return (
         f"If {plan.treatment} {change}, the chance of showing it for {SCOPE_WORDS[plan.scope]} is "
-        f"about {percent(min(power, 0.99))}, after {2 * round(pairs):,} trials on average."
+        f"about {min(max(power, 0.01), 0.99):.0%}. It then stops after {2 * round(pairs):,} trials "
+        "on average."
     )
 
 

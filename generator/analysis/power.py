@@ -72,8 +72,7 @@ class Assumptions:
         passed, trials = map(sum, zip(*self.counts, strict=True))
         if not trials:
             return (
-                "No earlier trial is of these tasks, so that assumes a pass rate of about half. "
-                "A few trials of the control would make it surer."
+                "No earlier trial is of these tasks, so that guesses a rate of about half."
             )
         untried = sum(not count.trials for count in self.counts)
         gap = f", and none of {counted(untried, 'task')}" if untried else ""

@@ -20,6 +20,7 @@ Truths = NDArray[np.bool_]
 
 # With fewer units that differ, no exact test could reach ALPHA.
 _FEWEST_THAT_DIFFER = 6
+_FEWEST_PAIRS_TO_GIVE_UP = 10
 _Z_OF_ONE_IN_FIVE = 0.8416
 _GRID = 301
 
@@ -177,7 +178,8 @@ class Evidence:
             better, worse = self._guarded(measure, rate)
             gain, loss = -log1p(-design.effect), -log1p(design.effect)
         is_small = (measure.low > loss) & (measure.high < gain)
-        is_over = (done == 1) | _is_out_of_reach(measure, limit * sqrt(done), gain, loss)
+        is_hopeless = _is_out_of_reach(measure, limit * sqrt(done), gain, loss)
+        is_over = (done == 1) | (is_hopeless & (self._pairs >= _FEWEST_PAIRS_TO_GIVE_UP))
         found = [better, worse, is_small, is_over]
         named = ("better", "worse", "no_difference", "inconclusive")
         decisions = np.select(found, [DECISIONS.index(name) for name in named], default=0)
@@ -205,12 +207,12 @@ class Evidence:
 
 
 def _is_out_of_reach(measure: Estimate, last_bound: float, gain: float, loss: float) -> Truths:
-    """Says where no decision has one chance in five, even if what it would say is true."""
+    """Says where no decision has one chance in five, at the planned effect or the one seen."""
     kept = (measure.final_error / np.maximum(measure.error, 1e-300)) ** 2
     sure, needed = kept * measure.mean, last_bound * measure.final_error
     luck = _Z_OF_ONE_IN_FIVE * measure.error * np.sqrt(kept * (1 - kept))
-    could_win = sure + (1 - kept) * gain + luck >= needed
-    could_lose = sure + (1 - kept) * loss - luck <= -needed
+    could_win = sure + (1 - kept) * np.maximum(gain, measure.mean) + luck >= needed
+    could_lose = sure + (1 - kept) * np.minimum(loss, measure.mean) - luck <= -needed
     room = min(gain, -loss) - measure.final_margin
     could_tie = (room > 0) & (np.abs(sure) - luck < room)
     out_of_reach: Truths = ~(could_win | could_lose | could_tie)

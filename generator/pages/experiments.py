@@ -105,8 +105,8 @@ def _answer(result: ExperimentResult, others: str = "") -> Iterator[b.Block]:
         ("Trials", [f"{result.trials:,}", Aside(f"of at most {result.planned_trials:,}")]),
     ]
     if result.ledger.trials:
-        cost, _, gap = result.cost_text.partition(", and ")
-        tiles.append(("Cost", [cost, Aside(gap) if gap else ""]))
+        cost, _, gap = result.cost_text.partition(" (")
+        tiles.append(("Cost", [cost, Aside(gap.removesuffix(")")) if gap else ""]))
         tiles.append(("The agents' time", effort_text("duration_s", result.duration_s)))
     yield b.Facts(tiles, "tiles")
     if notes := [*result.notes, *filter(None, [others])]:

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 import yaml
 
-from runner.harnesses.protocol import Step
 from tests.project.manual import blocks, follow
 from tests.runner.harnesses.machine import ADAPTERS
 from tests.runner.harnesses.provider import Provider, make_certificates
@@ -152,10 +151,10 @@ def test_the_workflow_puts_the_decision_in_its_summary(tmp_path):
 
 def test_does_my_agents_md_help(tmp_path):
     """The scripted model fixes the bug only if its request holds the file's text."""
-    rule, codex = "Run the shop's own checks first.", ADAPTERS["codex"]
+    rule, codex = "Run the checks of the shop first.", ADAPTERS["codex"]
 
     def reply(body):
-        is_due = rule in str(body) and "_call_output" not in str(body["input"])
+        is_due = rule in str(body) and not any("call_id" in item for item in body["input"])
         return codex.shell_step(FIX) if is_due else codex.last_step("Done.")
 
     need("codex")

@@ -90,6 +90,7 @@ def test_the_order_is_random_and_the_same_everywhere():
     ("control", "treatment", "keys", "decision", "words"),
     [
         ("F", "P", {}, "better", "new passes more often than old on these tasks."),
+        ("F", "P", {"effect": 0.05, "tasks": ["add"], "rounds": 20}, "better", "+100 points"),
         ("P", "FFT", {}, "worse", "new passes less often than old"),
         ("PF", "PF", {}, "no_difference", "differ by less than 30 points in pass rate"),
         ("PF", "FP", {"effect": 0.05}, "inconclusive", "no answer was in reach"),
@@ -117,6 +118,12 @@ def test_the_pass_rate_guards_a_cost(made, treatment, cost, decision, words):
     assert (found.decision, words in found.sentence) == (decision, True), found.sentence
     if treatment == "P":
         assert found.effect.difference == pytest.approx(cost - 1, abs=0.05)
+
+
+def test_tasks_that_are_never_passed_are_named_as_the_reason(made):
+    assert run(made, "F", "T").notes == [
+        "Every trial failed, so these tasks left no room for a difference."
+    ]
 
 
 def test_earlier_trials_inform_the_plan_and_never_the_decision(lab, made):
