@@ -10,10 +10,9 @@ plugins:
       # Pages that are not named here follow, in alphabetical order.
       guide_order:
         [quickstart, codex-baseline, starter-suite, tasks, suites, mining, running, harnesses,
-         variants,
-         trust, turns, containers, scale, statistics, failures, reviews, second-opinions, reports,
-         gates, site, publishing, import, export, commands, records, new-harness,
-         architecture, glossary]
+         variants, experiments, trust, turns, containers, scale, statistics, failures, reviews,
+         second-opinions, reports, gates, site, publishing, import, export, commands, records,
+         new-harness, architecture, glossary]
       guide_sections: {adr: Decisions}
 
 validation:

@@ -55,7 +55,8 @@ def run_batch(executor: Executor, plan: Plan[Planned], limits: Limits) -> Batch:
     with _locked(context, plan.lock_names):
         resumed = resume_attempts(executor, plan.resumable)
         earlier = load_runs(context.lab).checked()
-        plan.harness.note_first_hashes()
+        for harness in plan.harnesses:
+            harness.note_first_hashes()
         for note in plan.count(earlier):
             context.progress.note(note)
         if not plan.total_wanted:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from generator.analysis.capabilities import use_sentences
 from generator.analysis.comparisons import Comparison
 from generator.analysis.power import Assumptions, Prospects, prospects, rounds_needed
 from generator.analysis.privacy import Privacy
@@ -264,7 +265,9 @@ class ExperimentResult:
             outcomes == {"passed"} and self.ledger.plan.measure == "pass"
         ):
             alike = [f"Every trial {outcomes.pop()}, so these tasks left no room for a difference."]
-        return [*alike, *self._exclusion_notes(), *self._record_notes()]
+        sides = self.comparison.sides if self.comparison else []
+        uses = [line for name, side in sides for line in use_sentences(name, side.fair)]
+        return [*alike, *uses, *self._exclusion_notes(), *self._record_notes()]
 
     def _pairs(
         self, slots: Sequence[Slot], histories: Sequence[Mapping[Slot, StoredTrial]]

@@ -71,9 +71,7 @@ class Assumptions:
     def sentence(self) -> str:
         passed, trials = map(sum, zip(*self.counts, strict=True))
         if not trials:
-            return (
-                "No earlier trial is of these tasks, so that guesses a rate of about half."
-            )
+            return "No earlier trial is of these tasks, so that guesses a rate of about half."
         untried = sum(not count.trials for count in self.counts)
         gap = f", and none of {counted(untried, 'task')}" if untried else ""
         earlier = counted(trials, "earlier trial")

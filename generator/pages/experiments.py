@@ -20,6 +20,7 @@ from generator.analysis.wording import SCOPE_WORDS, points
 from generator.pages import addresses, cells, failures
 from generator.pages.evidence import SiteEvidence
 from generator.pages.reports import without_mark
+from generator.pages.variants import variant_blocks
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, PassBar
 from generator.render.markdown import blocks_markdown
@@ -62,6 +63,7 @@ def experiment_page(evidence: SiteEvidence, result: ExperimentResult) -> b.Page:
     name, plan, comparison = result.ledger.name, result.ledger.plan, result.comparison
     blocks = [*_answer(result, others_note(result, evidence.experiments)), *_plan(evidence, result)]
     if comparison:
+        blocks += variant_blocks(evidence, comparison, from_b=True)
         blocks += [b.Heading("The evidence by round", "rounds"), *_chart(result), *_looks(result)]
         blocks += [*_tasks(result, comparison), *failures.how_they_differ(evidence, comparison)]
         sides = [b.Panel(n, [b.Facts(trial_conditions(side.fair))]) for n, side in comparison.sides]

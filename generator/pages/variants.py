@@ -56,8 +56,13 @@ class _Side:
         return files
 
 
-def variant_blocks(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b.Block]:
-    """Yields a section on how the sides' variants differ and were used, if either has one."""
+def variant_blocks(
+    evidence: SiteEvidence, comparison: Comparison, from_b: bool = False
+) -> Iterator[b.Block]:
+    """Yields a section on how the sides' variants differ and were used, if either has one.
+
+    With `from_b`, the diff leads from the second side to the first.
+    """
     sides = [_Side(name, total.fair) for name, total in comparison.sides]
     settings = [variant_settings(side.setup) for side in sides]
     if not any(settings):
@@ -69,7 +74,7 @@ def variant_blocks(evidence: SiteEvidence, comparison: Comparison) -> Iterator[b
     ]
     yield b.Table("What each was given", ["Setting", *(side.name for side in sides)], rows)
     # A variant reads best as an addition to none.
-    before, after = sides if settings[1] else sides[::-1]
+    before, after = sides if settings[1] and not from_b else sides[::-1]
     yield from _differences(before, after, evidence.settings.withhold)
     if used := [line for side in sides for line in use_sentences(side.name, side.trials)]:
         yield b.Heading("How often it was used", "used", level=3)
