@@ -27,9 +27,18 @@ from runner.records.store import load_runs, write_file
 from runner.records.text import last_lines
 from runner.records.trial import Configuration, NamedFile
 from runner.sandbox import KERNEL_FOLDERS, installation_paths, too_wide
-from runner.variants import LoadedVariant, is_a_login, is_text, load_variant
+from runner.variants import (
+    SECRET_WORD,
+    LoadedVariant,
+    is_a_login,
+    is_text,
+    load_variant,
+    with_flags,
+    without_mcp_secrets,
+)
 
 _LONGEST_KEPT = 1024 * 1024
+_KEPT_IN_A_LAB = (".md", ".txt", ".sh", ".py", ".js", ".mjs", ".cjs", ".ts")
 _SYSTEM_FOLDERS = (*KERNEL_FOLDERS, "/usr/", "/bin/", "/sbin/", "/lib", "/etc/", "/nix/", "/run/")
 # Interpreters, which differ between machines, and what programs write.
 _NO_INPUT = re.compile(r"python[\d.]*|node|bash|uvx?|npx|.*\.(log|jsonl|db|sqlite3?|lock|pid)")
@@ -237,7 +246,10 @@ def _with_named_files(harness: ConfiguredHarness) -> ConfiguredHarness:
     named, contents = {}, dict(harness.variant.contents)
     for path in _inputs_of(harness):
         digest = _hash_of(path)
-        is_ours = path.is_relative_to(harness.lab.root) or path.suffix == ".md"
+        # Settings and data may hold a password that nothing gives away.
+        is_ours = path.suffix in (
+            _KEPT_IN_A_LAB if path.is_relative_to(harness.lab.root) else [".md"]
+        )
         if digest and is_ours and path.stat().st_size <= _LONGEST_KEPT:
             content = path.read_bytes()
             digest = sha256(content).hexdigest()
@@ -257,23 +269,29 @@ def _with_named_files(harness: ConfiguredHarness) -> ConfiguredHarness:
 def _inputs_of(harness: ConfiguredHarness) -> list[Path]:
     """Lists the named files that make the agent what it is: no output, login or system program."""
     settings = harness.settings
-    written = [*map(harness.path, settings.writable)]
+    left_out = [*map(harness.path, settings.writable)]
     redirected = re.findall(r""">\s*(?:"([^"]+)"|'([^']+)'|([^\s;|&)]+))""", settings.command or "")
-    written += [Path(os.path.expandvars(os.path.expanduser("".join(to)))) for to in redirected]  # noqa: PTH111
+    left_out += [Path(os.path.expandvars(os.path.expanduser("".join(to)))) for to in redirected]  # noqa: PTH111
     joined = [*settings.args, *harness.variant.server_words, *(settings.command or "").split()]
     values = [word.partition("=")[2].strip("\"'") for word in joined]
+    for flag, word in with_flags(joined):
+        key, _, value = word.rpartition("=")
+        if SECRET_WORD.search(f"{flag} {key}"):
+            left_out.append(Path(os.path.expanduser(value.strip("\"'"))))  # noqa: PTH111
     paths = [*harness.named_paths, *(Path(value) for value in values if value.startswith("/"))]
     return [
         path
         for path in dict.fromkeys(paths)
         if os.path.isfile(path)  # noqa: PTH113 (a word may be too long for a Path)
         and not (str(path).startswith(_SYSTEM_FOLDERS) or _NO_INPUT.fullmatch(path.name))
-        and not (is_a_login(path) or any(map(path.is_relative_to, written)))
+        and not (is_a_login(path) or any(map(path.is_relative_to, left_out)))
     ]
 
 
 def _hash_of(path: Path) -> str | None:
     try:
+        if path.suffix == ".json" and path.stat().st_size <= _LONGEST_KEPT:
+            return sha256(without_mcp_secrets(path.read_bytes())).hexdigest()
         return file_sha256(path)
     except OSError:
         return None

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,7 @@ import yaml
 from pydantic import Field, model_validator
 
 from runner.harnesses.protocol import Harness, McpServer, VariantSupport, Varying
+from runner.harnesses.reading import JsonValue
 from runner.records.errors import BadInput, CannotRun, bad_file, did_you_mean
 from runner.records.fields import Authored, Text, is_name
 from runner.records.lab import NO_INSTRUCTIONS, SETTINGS_FILE, HarnessSettings, Lab, split_host
@@ -166,6 +168,23 @@ def load_variant(lab: Lab, name: str, settings: HarnessSettings, adapter: Harnes
     return _VariantReader(lab, name, settings, adapter).read()
 
 
+def without_mcp_secrets(content: bytes) -> bytes:
+    """Returns an MCP file as it may be hashed, and any other file as it is."""
+    listed = JsonValue.parse(content.decode("utf-8-sig", "replace"))["mcpServers"].fields()
+    servers = [
+        McpServer(
+            name,
+            entry["command"].text,
+            [arg.shown for arg in entry["args"]],
+            {key: value.shown for key, value in entry["env"].fields().items()},
+            entry["url"].text,
+            {key: value.shown for key, value in entry["headers"].fields().items()},
+        )
+        for name, entry in listed.items()
+    ]
+    return _Masker().file(servers) if servers else content
+
+
 def _filled(word: str) -> str:
     """Fills in `${NAME}` and `${NAME:-default}` from this machine's environment."""
 
@@ -207,11 +226,14 @@ class _Masker:
     def __init__(self) -> None:
         self.secrets: list[str] = []
 
-    def server(self, server: McpServer) -> dict[str, object]:
-        flags = ["", *(arg if re.fullmatch(r"-[\w-]+", arg) else "" for arg in server.args)]
+    def file(self, servers: Iterable[McpServer]) -> bytes:
+        kept = {"mcpServers": {server.name: self._server(server) for server in servers}}
+        return f"{json.dumps(kept, indent=2, sort_keys=True)}\n".encode()
+
+    def _server(self, server: McpServer) -> dict[str, object]:
         kept = {
             "command": server.command,
-            "args": [self._arg(*pair) for pair in zip(flags, server.args, strict=False)],
+            "args": [self._arg(*pair) for pair in with_flags(server.args)],
             "env": {name: self._variable(name, value) for name, value in server.env.items()},
             "url": server.url and self._plain(server.url),
             "headers": {name: self._hide(value) for name, value in server.headers.items()},
@@ -345,8 +367,8 @@ class _VariantReader:
             McpServer(
                 name,
                 entry.command and self._carried(entry.command, path, is_program=True),
-                [self._carried(arg, path) for arg in entry.args],
-                {key: self._carried(value, path) for key, value in entry.env.items()},
+                [self._carried(arg, path, flag) for flag, arg in with_flags(entry.args)],
+                {key: self._carried(value, path, key) for key, value in entry.env.items()},
                 entry.url,
                 entry.headers,
             )
@@ -359,11 +381,10 @@ class _VariantReader:
                 split_host(_filled(server.url or "localhost"))
             except ValueError:
                 raise bad_file(shown, f'the "url" of {server.name} names no host.') from None
-        kept = {"mcpServers": {server.name: self._masker.server(server) for server in servers}}
-        self._keep("mcp", "", f"{json.dumps(kept, indent=2, sort_keys=True)}\n".encode())
+        self._keep("mcp", "", self._masker.file(servers))
         return servers
 
-    def _carried(self, word: str, mcp_file: Path, is_program: bool = False) -> str:
+    def _carried(self, word: str, mcp_file: Path, key: str = "", is_program: bool = False) -> str:
         """Adds the lab's file or folder that a server's word names, since agents see no lab."""
         lab, places = self._lab, (mcp_file.parent / word, self._lab.root / word)
         looks_like_a_path = "/" in word or ("." in word and not is_program)
@@ -372,8 +393,9 @@ class _VariantReader:
         holders = [mcp_file.parent, lab.root] if not os.path.isabs(word) else [lab.root]  # noqa: PTH117
         if word == "." or not any(holder in path.parents for holder in holders):
             return word
-        if any((above / "pyvenv.cfg").exists() for above in path.parents[:2]):
-            return str(path)  # It works only where it was made.
+        # A login must not be kept, and a virtual environment works only where it was made.
+        if SECRET_WORD.search(key) or any((up / "pyvenv.cfg").exists() for up in path.parents[:2]):
+            return str(path)
         if path.is_relative_to(lab.bundles) or path.is_relative_to(lab.runs):
             raise self._fault("mcp", f"{self._shown(path)} is among the tasks' answers.")
         inside = self._folder("mcp", path) if path.is_dir() else [("", path)]
@@ -442,6 +464,12 @@ class _VariantReader:
         document = read_yaml(self._lab.root / SETTINGS_FILE, SETTINGS_FILE)
         place = ("harnesses", self._name, key)
         return BadInput(problems=[document.problem(place, f"{'.'.join(place)}: {message}", fix)])
+
+
+def with_flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yields each word after the flag that comes just before it, which is empty if none does."""
+    for before, word in pairwise(["", *words]):
+        yield before if re.fullmatch(r"-[\w-]+", before) else "", word
 
 
 def is_a_login(path: Path) -> bool:

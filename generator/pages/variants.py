@@ -73,6 +73,8 @@ def variant_blocks(
         for key in settings[0] | settings[1]
     ]
     yield b.Table("What each was given", ["Setting", *(side.name for side in sides)], rows)
+    if any(side.files for side in sides):
+        yield b.Paragraph("Files are named by the start of a hash of their contents.", "small")
     # A variant reads best as an addition to none.
     before, after = sides if settings[1] and not from_b else sides[::-1]
     yield from _differences(before, after, evidence.settings.withhold)

@@ -77,7 +77,7 @@ class NamedFile(Stored):
     name: str
     sha256: Sha256
     kept: bool = False
-    """Whether it is in `runs/_variants/`. Only the lab's own text, and Markdown, is."""
+    """Whether it is in `runs/_variants/`. Only Markdown and the lab's own scripts are."""
 
 
 class Use(Stored):

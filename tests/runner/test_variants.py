@@ -125,3 +125,16 @@ def test_an_mcp_file_is_known_by_its_settings_and_not_by_its_secrets(lab):
 
     lab.add_harness(use="codex", mcp="mcp.json")
     assert read("hunter2") == read("swordfish") != read("hunter2", mode="slow")
+
+
+def test_a_secret_in_a_file_that_args_name_is_neither_kept_nor_hashed(lab):
+    def read(secret, program="serve"):
+        servers = {"mcpServers": {"a": {"command": program, "env": {"ODD": secret}}}}
+        write_files(lab.root, {"servers.json": json.dumps(servers), "login.txt": secret})
+        harness = ConfiguredHarness.named(Lab(lab.root), "agent")
+        assert not harness.variant.contents
+        return harness.configuration(None)
+
+    args = [f"--mcp-config={lab.root}/servers.json", "--key-file", f"{lab.root}/login.txt"]
+    lab.add_harness(use="claude-code", args=args)
+    assert read("hunter2") == read("swordfish") != read("hunter2", program="other")
