@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
+from itertools import pairwise
 from pathlib import Path
 
 from runner.container import ContainerSandbox
@@ -33,7 +34,6 @@ from runner.variants import (
     is_a_login,
     is_text,
     load_variant,
-    with_flags,
     without_mcp_secrets,
 )
 
@@ -42,6 +42,7 @@ _KEPT_IN_A_LAB = (".md", ".txt", ".sh", ".py", ".js", ".mjs", ".cjs", ".ts")
 _SYSTEM_FOLDERS = (*KERNEL_FOLDERS, "/usr/", "/bin/", "/sbin/", "/lib", "/etc/", "/nix/", "/run/")
 # Interpreters, which differ between machines, and what programs write.
 _NO_INPUT = re.compile(r"python[\d.]*|node|bash|uvx?|npx|.*\.(log|jsonl|db|sqlite3?|lock|pid)")
+_WRITES_TO = re.compile(r"&?>>?\|?|tee|touch|-o|--(out|log)[\w-]*")
 _HOME_MARK = "/\x01"  # Stands for the home while a command is split, as its path may have a space.
 
 
@@ -146,8 +147,8 @@ class ConfiguredHarness:
         return self.lab.root / Path(setting).expanduser()
 
     @cached_property
-    def named_paths(self) -> list[Path]:
-        """Lists the existing files that its command or arguments name, from `/` or the home."""
+    def words(self) -> list[str]:
+        """Lists the words of its command, arguments and MCP servers, with the home written out."""
         in_home = r"(?<![\w/])(~|\$HOME|\$\{HOME\})(?=/)"
         text = re.sub(in_home, lambda _: _HOME_MARK, self.settings.command or "")
         lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
@@ -159,9 +160,13 @@ class ConfiguredHarness:
         words += (
             self.settings.args + self.variant.server_words + re.findall(r"/[^\s;|&<>()'\"]+", text)
         )
-        words = [word.replace(_HOME_MARK, str(Path.home())) for word in words]
+        return [word.replace(_HOME_MARK, str(Path.home())) for word in words]
+
+    @cached_property
+    def named_paths(self) -> list[Path]:
+        """Lists the existing files that its words name, from `/` or the home."""
         # A word may be a whole script, too long to be a path: os.path forgives that.
-        paths = (w for w in words if w.startswith("/") and not w.startswith(KERNEL_FOLDERS))
+        paths = (w for w in self.words if w.startswith("/") and not w.startswith(KERNEL_FOLDERS))
         return list(map(Path, filter(os.path.exists, paths)))
 
 
@@ -268,23 +273,22 @@ def _with_named_files(harness: ConfiguredHarness) -> ConfiguredHarness:
 
 def _inputs_of(harness: ConfiguredHarness) -> list[Path]:
     """Lists the named files that make the agent what it is: no output, login or system program."""
-    settings = harness.settings
-    left_out = [*map(harness.path, settings.writable)]
-    redirected = re.findall(r""">\s*(?:"([^"]+)"|'([^']+)'|([^\s;|&)]+))""", settings.command or "")
-    left_out += [Path(os.path.expandvars(os.path.expanduser("".join(to)))) for to in redirected]  # noqa: PTH111
-    joined = [*settings.args, *harness.variant.server_words, *(settings.command or "").split()]
-    values = [word.partition("=")[2].strip("\"'") for word in joined]
-    for flag, word in with_flags(joined):
-        key, _, value = word.rpartition("=")
-        if SECRET_WORD.search(f"{flag} {key}"):
-            left_out.append(Path(os.path.expanduser(value.strip("\"'"))))  # noqa: PTH111
-    paths = [*harness.named_paths, *(Path(value) for value in values if value.startswith("/"))]
+    writable = list(map(harness.path, harness.settings.writable))
+    paths, left_out = [], []
+    words = [word for word in harness.words if word not in ("-a", "--append")]  # As after `tee`.
+    for before, word in pairwise(["", *words]):
+        key, _, value = ("", "", word) if word.startswith("/") else word.partition("=")
+        path, flag = Path(value.strip("\"'")), key or (before if before.startswith("-") else "")
+        if path.is_absolute():
+            paths.append(path)
+            if _WRITES_TO.fullmatch(key or before) or SECRET_WORD.search(flag):
+                left_out.append(path)
     return [
         path
         for path in dict.fromkeys(paths)
         if os.path.isfile(path)  # noqa: PTH113 (a word may be too long for a Path)
         and not (str(path).startswith(_SYSTEM_FOLDERS) or _NO_INPUT.fullmatch(path.name))
-        and not (is_a_login(path) or any(map(path.is_relative_to, left_out)))
+        and not (is_a_login(path) or path in left_out or any(map(path.is_relative_to, writable)))
     ]
 
 

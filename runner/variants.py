@@ -233,7 +233,7 @@ class _Masker:
     def _server(self, server: McpServer) -> dict[str, object]:
         kept = {
             "command": server.command,
-            "args": [self._arg(*pair) for pair in with_flags(server.args)],
+            "args": [self._arg(*pair) for pair in _with_flags(server.args)],
             "env": {name: self._variable(name, value) for name, value in server.env.items()},
             "url": server.url and self._plain(server.url),
             "headers": {name: self._hide(value) for name, value in server.headers.items()},
@@ -367,7 +367,7 @@ class _VariantReader:
             McpServer(
                 name,
                 entry.command and self._carried(entry.command, path, is_program=True),
-                [self._carried(arg, path, flag) for flag, arg in with_flags(entry.args)],
+                [self._carried(arg, path, flag) for flag, arg in _with_flags(entry.args)],
                 {key: self._carried(value, path, key) for key, value in entry.env.items()},
                 entry.url,
                 entry.headers,
@@ -466,7 +466,7 @@ class _VariantReader:
         return BadInput(problems=[document.problem(place, f"{'.'.join(place)}: {message}", fix)])
 
 
-def with_flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _with_flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yields each word after the flag that comes just before it, which is empty if none does."""
     for before, word in pairwise(["", *words]):
         yield before if re.fullmatch(r"-[\w-]+", before) else "", word
