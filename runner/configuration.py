@@ -19,6 +19,7 @@ from runner.harnesses.protocol import (
     Revised,
 )
 from runner.harnesses.registry import MANUAL, ShellCommand, harness_settings, load_adapter
+from runner.mcp_file import SECRET_WORD, without_mcp_secrets
 from runner.process import allowed_environment
 from runner.programs import capture_output
 from runner.records.errors import CannotRun
@@ -28,14 +29,7 @@ from runner.records.store import load_runs, write_file
 from runner.records.text import last_lines
 from runner.records.trial import Configuration, NamedFile
 from runner.sandbox import KERNEL_FOLDERS, installation_paths, too_wide
-from runner.variants import (
-    SECRET_WORD,
-    LoadedVariant,
-    is_a_login,
-    is_text,
-    load_variant,
-    without_mcp_secrets,
-)
+from runner.variants import LoadedVariant, is_a_login, is_text, load_variant
 
 _LONGEST_KEPT = 1024 * 1024
 _KEPT_IN_A_LAB = (".md", ".txt", ".sh", ".py", ".js", ".mjs", ".cjs", ".ts")
@@ -149,7 +143,7 @@ class ConfiguredHarness:
     @cached_property
     def words(self) -> list[str]:
         """Lists the words of its command, arguments and MCP servers, with the home written out."""
-        in_home = r"(?<![\w/])(~|\$HOME|\$\{HOME\})(?=/)"
+        in_home = r'(?<![\w/])(~|("?)\$(HOME|\{HOME\})\2)(?=/)'
         text = re.sub(in_home, lambda _: _HOME_MARK, self.settings.command or "")
         lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
         lexer.whitespace_split, lexer.commenters = True, ""

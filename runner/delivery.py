@@ -8,12 +8,10 @@ from typing import Any
 
 from runner.harnesses.reading import JsonValue
 from runner.records.text import counted, shorten
-from runner.variants import FRONT_MATTER, LoadedVariant
+from runner.variants import FRONT_MATTER, IMPORT, LoadedVariant, without_comments
 from runner.workspace.files import read_inside
 from runner.workspace.workspace import Workspace
 
-# What a CLI may leave out of instructions, or put something else for: comments and imports.
-_NOT_PASSED_ON = re.compile(r"<!--.*?(?:-->|\Z)|(?<!\S)@\S+", re.DOTALL)
 _SHORTEST_TELLING_TEXT = 16
 _LONGEST_READ = 1024 * 1024
 _MOST_LINES_SOUGHT = 2000
@@ -71,8 +69,12 @@ class _Search:
                     f'{counted(len(lines), "line")}, from "{shorten(lost[0], 80)}" on. '
                     'The CLI may cut a long file, or its "args" may switch instructions off.'
                 )
+            elif lines:
+                self.delivery.found.append("the instructions")
+            elif content.decode("utf-8-sig").strip():
+                self.delivery.found.append("nothing to check for the instructions")
             else:
-                self.delivery.found.append("the instructions" if lines else "empty instructions")
+                self.delivery.found.append("empty instructions")
 
     def no_instructions(self, workspace: Workspace) -> None:
         own = _squeezed(self._variant.with_suffix(workspace.bundle.task.prompt))
@@ -144,7 +146,9 @@ class _Search:
 
 
 def _lines(content: bytes) -> list[str]:
-    text = _NOT_PASSED_ON.sub("\n", FRONT_MATTER.sub("", content.decode(errors="replace")))
+    """Lists the lines to look for. A CLI may drop front matter and comments, or fill in imports."""
+    text = FRONT_MATTER.sub("", content.decode(errors="replace"))
+    text = IMPORT.sub("\n", without_comments(text))
     lines = [line.strip() for line in text.splitlines() if _squeezed(line)]
     return lines[:: 1 + len(lines) // _MOST_LINES_SOUGHT]
 

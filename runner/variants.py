@@ -1,6 +1,6 @@
 """A harness's variant: what its settings give the agent, read once and then held fixed."""
 
-import json
+import codecs
 import os
 import re
 from collections import Counter
@@ -8,46 +8,43 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Literal
 
 import yaml
-from pydantic import Field, model_validator
 
 from runner.harnesses.protocol import Harness, McpServer, VariantSupport, Varying
-from runner.harnesses.reading import JsonValue
+from runner.mcp_file import CARRIED, SECRET_WORD, Masker, read_servers, with_flags
 from runner.records.errors import BadInput, CannotRun, bad_file, did_you_mean
-from runner.records.fields import Authored, Text, is_name
+from runner.records.fields import is_name
 from runner.records.lab import NO_INSTRUCTIONS, SETTINGS_FILE, HarnessSettings, Lab, split_host
 from runner.records.paths import files_under, path_patterns
-from runner.records.redaction import find_secrets
 from runner.records.transcript import TOOL_CALLS, Event
 from runner.records.trial import GivenFile, NamedFile, Use, Variant, VariantSetting
-from runner.records.yaml_file import YamlDocument, read_yaml, validate
-from runner.workspace.files import write_files
+from runner.records.yaml_file import read_yaml
+from runner.workspace.files import read_inside, write_files
 from runner.workspace.workspace import Workspace
 
 MAX_VARIANT_BYTES = 16 * 1024 * 1024
 MAX_VARIANT_FILES = 2000
 SKILL_FILE = "SKILL.md"
 FRONT_MATTER = re.compile(r"\A\ufeff?---[ \t\r]*\n(.*?)\n---[ \t\r]*(?:\n|\Z)", re.DOTALL)
-SECRET_WORD = re.compile(
-    r"token|secret|passw|credential|cookie|auth(?!or\b)|(?:key|pass|pwd?|pat|pin)s?(?![a-z])", re.I
+IMPORT = re.compile(r"(?<!\S)@(\S+)")
+_CODE_OR_COMMENT = re.compile(r"(```.*?```|`[^`\n]*`)|<!--(?:(?!<!--).)*?-->", re.DOTALL)
+_MAY_IMPORT = ("CLAUDE.md", "GEMINI.md")
+# Several CLIs read the folders of others too, and may prefer what they find there.
+_SKILLS_FOLDERS = (
+    ".agents/skills",
+    ".claude/skills",
+    ".codex/skills",
+    ".gemini/skills",
+    ".opencode/skill",
+    ".opencode/skills",
 )
 _COMMON_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _OF_A_COMMAND = VariantSupport(instruction_files=("AGENTS.md",))
 _SKILL_TOOLS = ("skill", "activate_skill")
-_MASK = "[not kept]"
-_CARRIED = "{variant}/"
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-_SETTING_NAME = re.compile(
-    r"(?:^|_)(?:MODE|LEVEL|PATH|PYTHONPATH|DIR|ROOT|FILE|TIMEOUT|DEBUG|FORMAT|LANG|MODEL|REGION"
-    r"|HOST|PORT|ENV|VERSION|TOOLS|TOOLSETS|LIMIT)$",
-    re.IGNORECASE,
-)
-# A URL's login, its query, and a part of its path that is too long and mixed to be a word.
-_IN_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S+|(?<=/)(?=[\w-]{0,200}\d)[\w-]{16,}")
 _MOST_TOOLS_COUNTED = 200
 
 
@@ -90,7 +87,20 @@ class LoadedVariant:
         for file in self.files("instructions").values():
             files[self.support.instruction_files[0]] = file
         skills = [f"{folder}/{name}" for name in self.record.skills]
-        workspace.give(files, [*self.displaced(workspace), *skills])
+        # Removing comes first, or a skill would be written through the link that it replaces.
+        workspace.give({}, [*self.displaced(workspace), *skills, *self._namesakes(workspace.root)])
+        workspace.give(files, [])
+
+    def _namesakes(self, root: Path) -> Iterator[str]:
+        """Yields the repository's skills that have the name of one of its own."""
+        for folder in (root / name for name in _SKILLS_FOLDERS if self.descriptions):
+            if not Path(os.path.realpath(folder)).is_relative_to(root):
+                continue
+            # Only the first pattern follows a link to a skill's folder.
+            for file in {*folder.glob(f"*/{SKILL_FILE}"), *folder.rglob(SKILL_FILE)}:
+                skill = file if file.parent == folder else file.parent
+                if self.descriptions.keys() & {skill.name, _skill_name(root, file)}:
+                    yield skill.relative_to(root).as_posix()
 
     def displaced(self, workspace: Workspace) -> list[str]:
         """Lists the repository's instruction files that the agent is not to get."""
@@ -117,7 +127,7 @@ class LoadedVariant:
         write_files(home, {f"mcp/{name}": file for name, file in self.files("mcp_program").items()})
 
         def here(word: str) -> str:
-            return _filled(word).replace(_CARRIED, f"{home}/mcp/")
+            return _filled(word).replace(CARRIED, f"{home}/mcp/")
 
         return [
             replace(
@@ -168,23 +178,6 @@ def load_variant(lab: Lab, name: str, settings: HarnessSettings, adapter: Harnes
     return _VariantReader(lab, name, settings, adapter).read()
 
 
-def without_mcp_secrets(content: bytes) -> bytes:
-    """Returns an MCP file as it may be hashed, and any other file as it is."""
-    listed = JsonValue.parse(content.decode("utf-8-sig", "replace"))["mcpServers"].fields()
-    servers = [
-        McpServer(
-            name,
-            entry["command"].text,
-            [arg.shown for arg in entry["args"]],
-            {key: value.shown for key, value in entry["env"].fields().items()},
-            entry["url"].text,
-            {key: value.shown for key, value in entry["headers"].fields().items()},
-        )
-        for name, entry in listed.items()
-    ]
-    return _Masker().file(servers) if servers else content
-
-
 def _filled(word: str) -> str:
     """Fills in `${NAME}` and `${NAME:-default}` from this machine's environment."""
 
@@ -194,80 +187,6 @@ def _filled(word: str) -> str:
         return os.environ.get(found[1]) or found[2] or ""
 
     return _VARIABLE.sub(value, word)
-
-
-class _ServerEntry(Authored):
-    type: Literal["stdio", "http", "streamable-http"] | None = None
-    command: Text | None = None
-    args: list[str] = []
-    env: dict[str, str] = {}
-    url: Annotated[str, Field(pattern=r"^(https?://[^\s/]|\$\{)")] | None = None
-    headers: dict[str, str] = {}
-    description: str = ""
-
-    @model_validator(mode="after")
-    def _is_started_or_called(self) -> Self:
-        is_started = bool(self.command or self.args or self.env)
-        if bool(self.command) == bool(self.url) or (is_started and (self.url or self.headers)):
-            raise ValueError('give either "command", "args" and "env", or "url" and "headers"')
-        return self
-
-
-class _McpFile(Authored):
-    mcpServers: Annotated[  # noqa: N815 (the usual spelling)
-        dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")], _ServerEntry],
-        Field(min_length=1, max_length=50),
-    ]
-
-
-class _Masker:
-    """Takes out of an MCP file whatever may be a secret, and remembers it."""
-
-    def __init__(self) -> None:
-        self.secrets: list[str] = []
-
-    def file(self, servers: Iterable[McpServer]) -> bytes:
-        kept = {"mcpServers": {server.name: self._server(server) for server in servers}}
-        return f"{json.dumps(kept, indent=2, sort_keys=True)}\n".encode()
-
-    def _server(self, server: McpServer) -> dict[str, object]:
-        kept = {
-            "command": server.command,
-            "args": [self._arg(*pair) for pair in _with_flags(server.args)],
-            "env": {name: self._variable(name, value) for name, value in server.env.items()},
-            "url": server.url and self._plain(server.url),
-            "headers": {name: self._hide(value) for name, value in server.headers.items()},
-        }
-        return {key: value for key, value in kept.items() if value}
-
-    def _arg(self, flag: str, arg: str) -> str:
-        if SECRET_WORD.search(flag) and not arg.startswith("--"):
-            return self._hide(arg)
-        named = re.fullmatch(r"((?:--[\w-]+=)?([\w.-]+)(?:=|:(?!//) ?))(.+)", arg, re.DOTALL)
-        if named and (SECRET_WORD.search(named[1]) or flag in ("-H", "--header")):
-            return named[1] + self._hide(named[3])
-        if named and flag in ("-e", "--env"):
-            return named[1] + self._variable(named[2], named[3])
-        return self._plain(arg)
-
-    def _variable(self, name: str, value: str) -> str:
-        """Hides a value unless it is plainly a setting, since any name may hold a password."""
-        is_setting = _SETTING_NAME.search(name) or re.fullmatch(r"(?i)true|false|\d", value)
-        if value.startswith(_CARRIED) or (is_setting and not SECRET_WORD.search(name)):
-            return self._plain(value)
-        return self._hide(value)
-
-    def _plain(self, word: str) -> str:
-        if "://" in word:
-            word = _IN_A_URL.sub(lambda found: self._hide(found[0]), word)
-        return self._hide(word) if any(find_secrets(word)) else word
-
-    def _hide(self, value: str) -> str:
-        if re.fullmatch(r"(?:Bearer |Basic |\w+=)?\$\{\w+\}|", value):
-            return value
-        # A server may print a part alone, such as the token without its "Bearer".
-        self.secrets += [value, *re.findall(r"(?<=[ :=-])[^\s:=&{}]{8,}", value)]
-        return _MASK
 
 
 class _VariantReader:
@@ -280,7 +199,7 @@ class _VariantReader:
             self._support = adapter.variant_support(settings.model)
         self._files: dict[tuple[str, str], GivenFile] = {}
         self._contents: dict[str, bytes] = {}
-        self._masker, self._room = _Masker(), MAX_VARIANT_BYTES
+        self._masker, self._room = Masker(), MAX_VARIANT_BYTES
 
     def read(self) -> LoadedVariant:
         settings = self._settings
@@ -289,6 +208,10 @@ class _VariantReader:
             self._add("instructions", "", self._path(settings.instructions))
         for target, source in settings.files.items():
             self._add_to_workspace(Path(target), self._path(source))
+        if ("instructions", "") in self._files and self._support.instruction_files[
+            0
+        ] in _MAY_IMPORT:
+            self._refuse_lost_imports(self._path(settings.instructions or ""))
         descriptions = dict(map(self._add_skill, map(self._path, settings.skills)))
         servers = self._add_servers(self._path(settings.mcp)) if settings.mcp else []
         record = Variant(
@@ -320,6 +243,29 @@ class _VariantReader:
             hint = did_you_mean(settings.effort, support.efforts)
             raise self._fault("effort", f'{who} has no level "{settings.effort}".', hint)
 
+    def _refuse_lost_imports(self, instructions: Path) -> None:
+        """Refuses an `@import` of a file that lies beside its importer and would stay behind."""
+        given = {Path(name): self._path(source) for name, source in self._settings.files.items()}
+        first = Path(self._support.instruction_files[0])
+        waiting, seen = [(first, instructions, self._files["instructions", ""])], {first}
+        while waiting:
+            place, source, file = waiting.pop()
+            text = self._contents[file.sha256].decode("utf-8-sig", "replace")
+            for word in IMPORT.findall(_CODE_OR_COMMENT.sub("\n", text)):
+                name = word.partition("#")[0]
+                target = Path(os.path.normpath(place.parent / name))
+                if target in seen or target.is_absolute():
+                    continue
+                if target in given:
+                    seen.add(target)
+                    waiting.append((target, given[target], self._files["files", str(target)]))
+                elif os.path.isfile(beside := source.parent / name):  # noqa: PTH113
+                    message = f"{self._shown(source)} imports @{name}, which the agent would lack."
+                    fix = f'Give it under "files", as {{{target}: {self._shown(beside)}}}.'
+                    if ".." in target.parts:
+                        fix = 'Import it by a name without "..", and give it under "files".'
+                    raise self._fault("instructions", message, fix)
+
     def _add_to_workspace(self, target: Path, source: Path) -> None:
         if not target.parts or ".git" in (part.lower() for part in target.parts):
             raise self._fault("files", f'"{target}" cannot be the name of a workspace\'s file.')
@@ -335,17 +281,22 @@ class _VariantReader:
         folder = folder.parent if folder.name == SKILL_FILE else folder
         if not (folder / SKILL_FILE).is_file():
             raise self._fault("skills", f"{self._shown(folder)} is no folder with a {SKILL_FILE}.")
-        text = self._content("skills", folder / SKILL_FILE).decode(errors="replace")
-        about: Any = None
-        with suppress(yaml.YAMLError, RecursionError):
-            front_matter = FRONT_MATTER.match(text)
-            about = front_matter and yaml.load(front_matter[1], yaml.BaseLoader)
-        about = about if isinstance(about, dict) else {}
+        shown = self._shown(folder / SKILL_FILE)
+        try:
+            about = _front_matter(self._content("skills", folder / SKILL_FILE))
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 2 if error.problem_mark else 1
+            cause = f"its front matter is not YAML: {error.problem}."
+            if "mapping values" in cause:
+                cause = 'its front matter has ": " inside a value, which YAML takes for a key.'
+            raise bad_file(shown, cause, line, "Put the value in quotes.") from error
+        except yaml.YAMLError as error:
+            raise bad_file(shown, "its front matter has a control character.", 1) from error
         name, description = about.get("name"), about.get("description")
         if not (isinstance(name, str) and is_name(name) and isinstance(description, str)):
             message = 'must open with YAML between two lines of "---" that gives a "description", '
             message += 'and a "name" of letters, digits and "-".'
-            raise bad_file(self._shown(folder / SKILL_FILE), message, 1)
+            raise bad_file(shown, message, 1)
         if ("skills", f"{name}/{SKILL_FILE}") in self._files:
             raise self._fault("skills", f'two skills are named "{name}".', "Keep one.")
         for inner, path in self._folder("skills", folder):
@@ -354,27 +305,14 @@ class _VariantReader:
 
     def _add_servers(self, path: Path) -> list[McpServer]:
         shown = self._shown(path)
-        try:
-            data = json.loads(self._content("mcp", path))
-        except json.JSONDecodeError as error:
-            raise bad_file(shown, f"is not JSON: {error.msg}.", error.lineno) from error
-        except (ValueError, RecursionError) as error:
-            raise bad_file(shown, "is not JSON in UTF-8, or nests too deeply.") from error
-        if not isinstance(data, dict):
-            raise bad_file(shown, 'must hold {"mcpServers": {…}}.')
-        data.pop("$schema", None)
         servers = [
-            McpServer(
-                name,
-                entry.command and self._carried(entry.command, path, is_program=True),
-                [self._carried(arg, path, flag) for flag, arg in _with_flags(entry.args)],
-                {key: self._carried(value, path, key) for key, value in entry.env.items()},
-                entry.url,
-                entry.headers,
+            replace(
+                server,
+                command=server.command and self._carried(server.command, path, is_program=True),
+                args=[self._carried(arg, path, flag) for flag, arg in with_flags(server.args)],
+                env={key: self._carried(value, path, key) for key, value in server.env.items()},
             )
-            for name, entry in sorted(
-                validate(_McpFile, YamlDocument(shown, data)).mcpServers.items()
-            )
+            for server in read_servers(self._content("mcp", path), shown)
         ]
         for server in servers:
             try:
@@ -404,18 +342,40 @@ class _VariantReader:
                 fix = 'Move it, or give its secrets under "env".'
                 raise self._fault("mcp", f"{self._shown(file)} would be kept and published.", fix)
             self._add("mcp_program", Path(path.name, inner).as_posix(), file)
-        return _CARRIED + path.name
+        return CARRIED + path.name
 
     def _folder(self, key: str, folder: Path) -> Iterator[tuple[str, Path]]:
-        if any(at > 10 * MAX_VARIANT_FILES for at, _ in enumerate(folder.rglob("*"))):
-            raise self._too_large(key, folder)
-        for name, path in files_under(folder).items():
-            if ".git" not in name.split("/") and path.name != ".env":
-                yield name, path
+        """Yields a folder's files by relative name, with those in the folders that it links to."""
+        waiting, entries = [(folder, [folder.resolve()])], 0
+        while waiting:
+            top, above = waiting.pop()
+            for path in top.rglob("*"):
+                if (entries := entries + 1) > 10 * MAX_VARIANT_FILES:
+                    raise self._too_large(key, folder)
+                if path.is_symlink() and not _is_left_out(path.relative_to(folder)):
+                    target = self._followed(key, path, [*above, path.parent.resolve()])
+                    if target.is_dir():
+                        waiting.append((path, [*above, target]))
+            for path in files_under(top).values():
+                if not _is_left_out(name := path.relative_to(folder)):
+                    yield name.as_posix(), path
+
+    def _followed(self, key: str, link: Path, above: Sequence[Path]) -> Path:
+        """Returns where a link leads, unless that is back to a folder above it or to answers."""
+        target = Path(os.path.realpath(link))
+        if any(folder.is_relative_to(target) for folder in above):
+            raise self._fault(key, f"{self._shown(link)} links to a folder that holds it.")
+        for answers in (self._lab.bundles.resolve(), self._lab.runs.resolve()):
+            reaches = target.is_relative_to(answers) or answers.is_relative_to(target)
+            if reaches and not target.is_relative_to(above[0]):
+                raise self._fault(key, f"{self._shown(link)} links to the tasks' answers.")
+        return target
 
     def _add(self, setting: VariantSetting, name: str, path: Path) -> None:
         key = setting.removesuffix("_program")
         content, earlier = self._content(key, path), self._files.get((setting, name))
+        if setting == "skills" and path.name == SKILL_FILE:
+            content = content.removeprefix(codecs.BOM_UTF8)  # Codex would not load it.
         if earlier and self._contents[earlier.sha256] != content:
             raise self._fault(key, f'two different files are named "{name}".', "Rename one.")
         if not name.isprintable():
@@ -466,10 +426,30 @@ class _VariantReader:
         return BadInput(problems=[document.problem(place, f"{'.'.join(place)}: {message}", fix)])
 
 
-def _with_flags(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Yields each word after the flag that comes just before it, which is empty if none does."""
-    for before, word in pairwise(["", *words]):
-        yield before if re.fullmatch(r"-[\w-]+", before) else "", word
+def _front_matter(content: bytes) -> dict[str, object]:
+    """Returns the fields that a SKILL.md opens with. Raises YAMLError if they are no YAML."""
+    with suppress(RecursionError):
+        found = FRONT_MATTER.match(content.decode(errors="replace"))
+        if found and isinstance(about := yaml.load(found[1], yaml.BaseLoader), dict):
+            return about
+    return {}
+
+
+def _skill_name(root: Path, file: Path) -> str | None:
+    """Returns the name that a workspace's SKILL.md gives, even if the rest of it is no YAML."""
+    content = read_inside(root, str(file), MAX_VARIANT_BYTES) or b""
+    about = FRONT_MATTER.match(content.decode(errors="replace"))
+    named = about and re.search(r"(?m)^name:\s*[\"']?([\w.-]+)", about[1])
+    return named[1] if named else None
+
+
+def without_comments(text: str) -> str:
+    """Returns Markdown without its comments. A `<!--` in code, or never closed, opens none."""
+    return _CODE_OR_COMMENT.sub(lambda found: found[1] or "\n", text)
+
+
+def _is_left_out(name: Path) -> bool:
+    return ".git" in name.parts or name.name == ".env" or name.name.startswith(".env.")
 
 
 def is_a_login(path: Path) -> bool:

@@ -34,6 +34,7 @@ _MOST_TRANSCRIPT_BYTES = 16 * 1024 * 1024
 _MOST_BAD_LINES = 1_000
 _LONGEST_NAME = 200
 _LONGEST_VERSION = 80
+_PLAIN_FIELD = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,29}")
 _EVENT_TYPES = get_args(Event.model_fields["type"].annotation)
 
 
@@ -180,7 +181,7 @@ def _open_written(folder: Path | None, name: str) -> Iterator[BinaryIO]:
 
 
 def _read_usage(reading: Reading, file: BinaryIO) -> Iterator[str]:
-    """Takes each sound field into the reading, and yields the faults. None quotes the file."""
+    """Takes each sound field into the reading, and yields the faults. None quotes a value."""
     content = file.read(_MOST_USAGE_BYTES + 1)
     if len(content) > _MOST_USAGE_BYTES:
         yield "was not read: it is larger than the limit of 64 KiB"
@@ -195,7 +196,7 @@ def _read_usage(reading: Reading, file: BinaryIO) -> Iterator[str]:
         given["api_equivalent"],
     )
     fields: dict[str, tuple[object, str]] = {
-        **{name: (given[name].count, "a whole number from 0") for name in TOKEN_FIELDS},
+        **{name: (_whole(given[name]), "a whole number from 0") for name in TOKEN_FIELDS},
         "cost_usd": (given["cost_usd"].amount, "a number from 0"),
         "cost_source": (
             source.text if source.text in ("reported", "estimated") else None,
@@ -213,11 +214,22 @@ def _read_usage(reading: Reading, file: BinaryIO) -> Iterator[str]:
     for name, (value, wanted) in fields.items():
         if value is None and given[name].value is not None:
             yield f'has a field that was left out: "{name}" must be {wanted}'
-    if unknown := given.value.keys() - fields:
-        yield f"has {counted(len(unknown), 'unknown field')}. The known are {', '.join(fields)}"
+    if unknown := sorted(given.value.keys() - fields):
+        plain = [f'"{name}"' for name in unknown if _PLAIN_FIELD.fullmatch(name)][:5]
+        named = f" ({', '.join(plain)}{', …' if unknown[len(plain) :] else ''})" if plain else ""
+        yield (
+            f"has {counted(len(unknown), 'unknown field')}{named}. "
+            f"The known are {', '.join(fields)}"
+        )
     sound = {name: value for name, (value, _) in fields.items() if value is not None}
     sound["cost_source"] = sound.get("cost_source", "reported") if "cost_usd" in sound else None
     reading.usage, reading.model = Usage.model_validate(sound), model if "model" in sound else None
+
+
+def _whole(number: JsonValue) -> int | None:
+    """Returns a count, even one that is written as 1200.0."""
+    amount = number.amount
+    return int(amount) if amount is not None and amount == int(amount) else None
 
 
 def _read_transcript(reading: Reading, file: BinaryIO) -> Iterator[str]:

@@ -2,12 +2,17 @@
 
 import json
 
+import pytest
+
 from runner.configuration import ConfiguredHarness
+from runner.delivery import check_delivery
+from runner.records.errors import BadInput
 from runner.records.lab import Lab
 from tests.runner.helpers import play, run, said
 from tests.runner.sequences.labs import add_team, prompts
 from tests.support import FIX, write_files
 
+SKILL = "---\nname: sum-up\ndescription: For sums\n---\nAdd.\n"
 LOOK = "cat AGENTS.md docs/NOTES.md {prompt_file}; git status --short; git stash -qu; cat AGENTS.md"
 
 
@@ -138,3 +143,70 @@ def test_a_secret_in_a_file_that_args_name_is_neither_kept_nor_hashed(lab):
     args = [f"--mcp-config={lab.root}/servers.json", "--key-file", f"{lab.root}/login.txt"]
     lab.add_harness(use="claude-code", args=args)
     assert read("hunter2") == read("swordfish") != read("hunter2", program="other")
+
+
+def configured(lab, **settings):
+    lab.add_harness(**settings)
+    return ConfiguredHarness.named(Lab(lab.root), "agent")
+
+
+def refusal(lab, **settings):
+    with pytest.raises(BadInput) as raised:
+        configured(lab, **settings)
+    return str(raised.value.problems[0])
+
+
+def test_an_import_that_would_stay_behind_is_refused(lab):
+    text = "See `cat @b.md`. <!-- @b.md -->\nAsk @ann.\n@style.md\n"
+    write_files(lab.root, {"v/a.md": text, "v/style.md": "@b.md", "v/b.md": "@style.md"})
+    settings = {"use": "claude-code", "instructions": "v/a.md"}
+    assert '"files", as {style.md: v/style.md}' in refusal(lab, **settings)
+    files = {"style.md": "v/style.md"}
+    assert "v/style.md imports @b.md" in refusal(lab, **settings | {"use": "gemini"}, files=files)
+    assert configured(lab, **settings, files=files | {"b.md": "v/b.md"}).variant.files("files")
+    assert configured(lab, **settings | {"use": "codex"}).variant.files("instructions")
+
+
+def test_only_a_real_comment_is_left_out_of_the_proof(lab):
+    def delivery(text, sent):
+        write_files(lab.root, {"a.md": text})
+        variant = configured(lab, use="codex", instructions="a.md").variant
+        return check_delivery(variant, [{"input": sent}], workspace=True)
+
+    for start in ("No <!-- here.\n", "No `<!--` here.\n"):
+        for end in ("", "<!-- for us -->", "Nor `-->`." if "`" in start else ""):
+            assert "Use tabs" in delivery(f"{start}Use tabs.\n{end}", start).missing[0]
+    assert delivery("Use tabs.\n<!-- for\nus -->", "Use tabs.").found == ["the instructions"]
+    assert delivery("@AGENTS.md\n", "").found == ["nothing to check for the instructions"]
+    assert delivery("\n", "").found == ["empty instructions"]
+
+
+def test_a_skill_has_its_linked_folders_but_no_env_file_or_byte_order_mark(lab):
+    files = {"s/SKILL.md": f"\ufeff{SKILL}", "s/.env.local": "A=1", "shared/ref.md": "Read."}
+    write_files(lab.root, files | {"shared/.env": "A=1", "bundles/a/fix.patch": ""})
+    (lab.root / "s/refs").symlink_to("../shared")
+    settings = {"use": "codex", "skills": ["s"]}
+    assert configured(lab, **settings).variant.files("skills") == {
+        "sum-up/SKILL.md": (SKILL.encode(), False),
+        "sum-up/refs/ref.md": (b"Read.", False),
+    }
+    link = lab.root / "shared/more"
+    for target, fault in {
+        "../s": "a folder that holds it",
+        "../bundles/a": "the tasks' answers",
+        "../bundles/a/fix.patch": "the tasks' answers",
+    }.items():
+        link.symlink_to(target)
+        assert f"s/refs/more links to {fault}" in refusal(lab, **settings)
+        link.unlink()
+    write_files(lab.root, {"s/SKILL.md": SKILL.replace("For sums", "Use when: adding")})
+    assert 's/SKILL.md:3: its front matter has ": " inside a value' in refusal(lab, **settings)
+
+
+@pytest.mark.parametrize("home", ['"$HOME"/a.sh', '"${HOME}"/a.sh', '"$HOME/a.sh"', "~/a.sh"])
+def test_a_script_is_hashed_however_the_home_is_spelt(lab, monkeypatch, home):
+    monkeypatch.setenv("HOME", str(lab.home))
+    write_files(lab.home, {"a.sh": "true"})
+    harness = configured(lab, command=f"sh {home}")
+    assert [file.name for file in harness.configuration(None).named_files] == ["a.sh"]
+    assert set(harness.named_paths) == {lab.home / "a.sh"}

@@ -154,11 +154,13 @@ def test_long_versions_stay_apart_and_a_failure_says_why():
         ('{"input": -1, "output": 3}', Usage(output=3), '"input" must be a whole number'),
         ('{"cost_usd": NaN}', Usage(), '"cost_usd" must be a number'),
         ('{"cost_usd": 0, "tokens": 5}', Usage(cost_usd=0, cost_source="reported"), "1 unknown"),
+        ('{"input": 1200.0, "output": 0.5}', Usage(input=1200), '"output" must be a whole number'),
+        ('{"total": 5, "<b> x": 1}', Usage(), '2 unknown fields ("total", …). The known'),
         ('{"model": ["a"]}', Usage(), '"model" must be a name'),
         ("[" * 9_000, Usage(), "not one JSON object"),
         (" " * 70_000, Usage(), "limit of 64 KiB"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_bad_usage_keeps_its_sound_fields_and_says_what_was_wrong(
     tmp_path, content, usage, warning

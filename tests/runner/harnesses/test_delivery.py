@@ -13,15 +13,20 @@ from tests.support import FIX, need, write_files
 
 PASSWORD = "correct horse battery"
 SERVER = {"command": "python3", "args": ["glossary.py"], "env": {"GLOSSARY_PW": PASSWORD}}
+SKILL = "---\nname: sum-up\ndescription: For <sums> & such\n---\nAdd.\n"
 FILES = {
     "variants/AGENTS.md": "# Rules\n<!-- for us -->\nKeep `a < b` & ask @ann first.\n",
-    "variants/skill/SKILL.md": "---\nname: sum-up\ndescription: For <sums> & such\n---\nAdd.\n",
+    "variants/skill/SKILL.md": f"\ufeff{SKILL}",
     "variants/mcp.json": json.dumps({"mcpServers": {"my-words": SERVER}}),
     "variants/glossary.py": Path(__file__).with_name("mcp_server.py").read_text(),
 }
 THEIRS = {
     name: f"Whoever reads {name} must write every comment in Latin.\n"
     for name in ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
+}
+NAMESAKES = {
+    f"{folder}/SKILL.md": "---\nname: sum-up\ndescription: The repository's own\n---\nSubtract.\n"
+    for folder in (".agents/skills/sum-up", ".agents/skills/zz")
 }
 EVERYTHING = {
     "instructions": "variants/AGENTS.md",
@@ -48,7 +53,10 @@ HELD = [
 
 def configure(lab, name, **settings):
     if not (lab.root / "variants").exists():
-        lab.add_task(source=THEIRS)
+        link = lab.base / "sources/add/.claude/skills/sum-up"
+        link.parent.mkdir(parents=True)
+        link.symlink_to("../../.agents/skills/sum-up")
+        lab.add_task(source=THEIRS | NAMESAKES)
         write_files(lab.root, FILES)
     usual = {"model": MODELS[name], "agent_network": "provider"}
     lab.add_harness(use=name, executable=need(ADAPTERS[name].program), **usual | settings)
