@@ -166,12 +166,11 @@ class _BatchLoop(Generic[Planned]):
             return f"Stopped after {counted(most, 'trial')} (--max-trials)."
         if budget is None or budget == inf:
             return None
-        if any(t.result.usage.cost_usd is None and t.outcome != "error" for t in batch.trials):
+        if (spent := self._plan.spent(batch.trials)) is None:
             return (
                 "Stopped: a trial's cost is unknown, so the budget cannot be kept. "
                 "Use --max-trials with --budget inf."
             )
-        spent = self._plan.spent + sum(trial.result.usage.cost_usd or 0 for trial in batch.trials)
         if spent >= budget:
             return f"Stopped at the budget: ${spent:.2f} spent of ${budget:.2f}."
         return None

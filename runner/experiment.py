@@ -1,7 +1,8 @@
 """Runs an experiment: its slots in order, a look at a time, for as long as nothing has changed."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isnan
@@ -31,7 +32,7 @@ from runner.records.lab import Lab
 from runner.records.store import load_runs
 from runner.records.stored import StoredTrial
 from runner.records.trial import ExperimentSlot, Side
-from runner.run import RunOptions, limits_of, open_executor, preview_run, targets_of, why_unfair
+from runner.run import RunOptions, forecast_of, limits_of, open_executor, targets_of, why_unfair
 from runner.trial import Executor, VerifiedTask
 
 _AFTER_A_CHANGE = "Put that back to go on, or plan another experiment: evallab experiment new"
@@ -69,27 +70,30 @@ class ExperimentRun:
 
 
 def forecast_round(
-    lab: Lab, catalog: Catalog, plan: Experiment, scheduler: str | None, progress: Progress
+    lab: Lab,
+    catalog: Catalog,
+    plan: Experiment,
+    earlier: Sequence[StoredTrial],
+    scheduler: str | None,
+    progress: Progress,
 ) -> tuple[Expected, str]:
     """Checks that both sides can run, and returns what a round should take and how that is known.
 
     A side with no figures of its own is taken to be like the other.
     """
-    _harnesses(lab, plan)
-    options = (RunOptions(plan.tasks, plan.harness(s), add=1, scheduler=scheduler) for s in SIDES)
-    ours, theirs = (preview_run(lab, catalog, each, progress) for each in options)
-    known = [
-        [v for v in pair if v is not None] for pair in zip(ours.total, theirs.total, strict=True)
-    ]
+    with _opened(lab, catalog, plan, ExperimentOptions(scheduler=scheduler), progress) as (
+        _,
+        sides,
+    ):
+        ours, theirs = (forecast_of(side.targets, earlier, catalog) for side in sides.values())
+    totals = [each.total(dict.fromkeys(plan.tasks, 1)) for each in (ours, theirs)]
+    known = [[value for value in pair if value is not None] for pair in zip(*totals, strict=True)]
     whole = Expected(*(2 * fmean(values) if values else None for values in known))
-    if theirs.total == (None, None) != ours.total:
-        return whole, f"{ours.forecast.basis} {plan.treatment} is taken to be alike."
-    if ours.forecast.basis == theirs.forecast.basis:
-        return whole, ours.forecast.basis
-    return (
-        whole,
-        f"{plan.control}: {ours.forecast.basis}\n{plan.treatment}: {theirs.forecast.basis}",
-    )
+    if totals[1] == (None, None) != totals[0]:
+        return whole, f"{ours.basis} {plan.treatment} is taken to be alike."
+    if ours.basis == theirs.basis:
+        return whole, ours.basis
+    return whole, f"{plan.control}: {ours.basis}\n{plan.treatment}: {theirs.basis}"
 
 
 def run_experiment(
@@ -104,39 +108,44 @@ def run_experiment(
     plan = ledger.plan
     if gone := [task for task in plan.tasks if task not in catalog.bundles]:
         raise BadInput(f"{ledger.file} names {gone[0]}, which is no task of this lab.")
-    budget = plan.budget if options.budget is None else options.budget
-    if isnan(budget or 0):
+    if isnan(options.budget or 0):
         raise BadInput("--budget takes a number.")
-    flags = replace(RunOptions(plan.tasks, plan.control, add=1, **vars(options)), budget=budget)
-    harnesses = _harnesses(lab, plan)
-    bundles = [catalog.bundles[task] for task in plan.tasks]
+    with _opened(lab, catalog, plan, options, progress) as (executor, sides):
+        whole, flags = ExperimentPlan(executor, ledger, sides, outlook), _flags(plan, options)
+        policies = (target.bundle.suite.run for target in whole.targets)
+        budget = plan.budget if options.budget is None else options.budget
+        limits = replace(limits_of(flags, policies, executor.usual_jobs), budget=budget)
+        if not options.rehearse:
+            batch = run_batch(executor, whole, limits)
+            return ExperimentRun(batch, whole.obstacle, why_unfair(batch, flags, whole))
+        if unable := [t.agent.harness.name for t in whole.targets if not t.can_rehearse]:
+            raise BadInput(f"{unable[0]} cannot talk to the scripted model, so cannot rehearse.")
+        return ExperimentRun(rehearse_batch(executor, whole, limits.jobs))
+
+
+@contextmanager
+def _opened(
+    lab: Lab, catalog: Catalog, plan: Experiment, options: ExperimentOptions, progress: Progress
+) -> Iterator[tuple[Executor, dict[Side, TrialPlan]]]:
+    """Finds where the trials run, and makes each side the plan of one round."""
+    harnesses = {side: ConfiguredHarness.named(lab, plan.harness(side)) for side in SIDES}
+    if manual := [harness.name for harness in harnesses.values() if harness.is_manual]:
+        raise BadInput(f"An experiment starts its trials itself, and {manual[0]} is manual.")
+    bundles, flags = [catalog.bundles[task] for task in plan.tasks], _flags(plan, options)
     policies = {bundle.id: bundle.suite.run for bundle in bundles}
     with (
         RunContext(lab, catalog, progress) as context,
         open_executor(context, options.scheduler, harnesses["control"], bundles) as executor,
     ):
         executor.split_runnable(bundles, plan.tasks)  # Raises unless all can run.
-        sides = {
-            side: TrialPlan(targets_of(executor, harness, bundles, policies, flags), True)
-            for side, harness in harnesses.items()
+        targets = {
+            s: targets_of(executor, h, bundles, policies, flags) for s, h in harnesses.items()
         }
-        whole = ExperimentPlan(executor, ledger, sides, outlook, shares_budget=budget is not None)
-        limits = limits_of(flags, policies.values(), executor.usual_jobs)
-        if options.rehearse:
-            if unable := [t.agent.harness.name for t in whole.targets if not t.can_rehearse]:
-                raise BadInput(
-                    f"{unable[0]} cannot talk to the scripted model, so cannot rehearse."
-                )
-            return ExperimentRun(rehearse_batch(executor, whole, limits.jobs))
-        batch = run_batch(executor, whole, limits)
-    return ExperimentRun(batch, whole.obstacle, why_unfair(batch, flags, whole))
+        yield executor, {side: TrialPlan(own, adding=True) for side, own in targets.items()}
 
 
-def _harnesses(lab: Lab, plan: Experiment) -> dict[Side, ConfiguredHarness]:
-    found = {side: ConfiguredHarness.named(lab, plan.harness(side)) for side in SIDES}
-    if manual := [harness.name for harness in found.values() if harness.is_manual]:
-        raise BadInput(f"An experiment starts its trials itself, and {manual[0]} is manual.")
-    return found
+def _flags(plan: Experiment, options: ExperimentOptions) -> RunOptions:
+    return RunOptions(plan.tasks, plan.control, add=1, **vars(options))
 
 
 @dataclass(frozen=True)
@@ -165,12 +174,10 @@ class ExperimentPlan(Plan[_SlotTrial]):
         ledger: Ledger,
         sides: dict[Side, TrialPlan],
         outlook: Callable[[Ledger], Outlook],
-        shares_budget: bool,
     ) -> None:
-        """With `shares_budget`, what earlier commands spent on it counts against the budget."""
         super().__init__([target for plan in sides.values() for target in plan.targets], False)
         self._executor, self._ledger, self._sides = executor, ledger, sides
-        self._outlook_of, self._shares_budget = outlook, shares_budget
+        self._outlook_of = outlook
         self._open_pairs = 0
         self._taken: set[Slot] = set()
         self._left: Counter[Target] = Counter()
@@ -203,7 +210,6 @@ class ExperimentPlan(Plan[_SlotTrial]):
         self._take_stock(ledger)
         if not self._open_pairs:
             return []
-        self.spent = ledger.spent if self._shares_budget else 0
         now = {key: value for target in self.targets for key, value in _conditions(target).items()}
         self._stop_at(changes_between(ledger.conditions, now))
         if self.obstacle:
@@ -211,6 +217,19 @@ class ExperimentPlan(Plan[_SlotTrial]):
         for plan in self._sides.values():
             plan.count(earlier)
         return []
+
+    def spent(self, new: Sequence[StoredTrial]) -> float | None:
+        """Counts earlier commands' trials too. One of unknown cost counts as the dearest."""
+        every = {trial.id: trial for trial in [*self._ledger.trials, *new]}.values()
+        known = [cost for trial in every if (cost := trial.result.usage.cost_usd) is not None]
+        unknown = [t for t in every if t.result.usage.cost_usd is None and t.outcome != "error"]
+        # A time-out may lose a trial's usage. One that finished shows that there is never any.
+        priced = {t.result.harness for t in every if t.result.usage.cost_usd is not None}
+        if any(t.result.ending != "timed_out" and t.result.harness not in priced for t in unknown):
+            return None
+        if not known and len(unknown) > len(SIDES):
+            return None
+        return sum(known) + len(unknown) * max(known, default=0)
 
     def wanted(self, target: Target) -> int:
         return self._left[target] if self._open_pairs else 0

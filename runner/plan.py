@@ -76,8 +76,6 @@ class Plan(ABC, Generic[Planned]):
         self.targets, self.adding = targets, adding
         self.obstacle: str | None = None
         """Why it hands out no more trials, though some are wanted."""
-        self.spent = 0.0
-        """The dollars of earlier commands that count against the budget."""
 
     @property
     def harness(self) -> ConfiguredHarness:
@@ -114,6 +112,12 @@ class Plan(ABC, Generic[Planned]):
     @abstractmethod
     def count(self, earlier: Sequence[StoredTrial]) -> list[str]:
         """Works out from the lab's trials what is still wanted, and returns notes for the user."""
+
+    def spent(self, new: Sequence[StoredTrial]) -> float | None:
+        """Returns the dollars that count against a budget after these trials, if that is known."""
+        if any(t.result.usage.cost_usd is None and t.outcome != "error" for t in new):
+            return None
+        return sum(trial.result.usage.cost_usd or 0 for trial in new)
 
     def held(self, target: Target) -> int:
         """Returns how many earlier fair trials count towards the target."""
@@ -217,8 +221,12 @@ class TrialPlan(Plan[Target]):
         stored = load_runs(self.harness.lab, by_task).trials
         own = [trial for trial in stored if by_task[trial.result.task].has_same_agent(trial)]
         latest = next(filter(_names_its_model, reversed(own)), None)
-        models = {None, self.model, *(t.result.model for t in [*new, *filter(None, [latest])])}
-        return [trial for trial in own if trial.result.model in models]
+        models = {
+            None,
+            self.model,
+            *(t.result.answering_model for t in [*new, *filter(None, [latest])]),
+        }
+        return [trial for trial in own if trial.result.answering_model in models]
 
     def judged(self, pooled: Sequence[StoredTrial]) -> list[StoredTrial]:
         """Returns those of the pooled trials that `--fail-under` judges."""
@@ -228,7 +236,8 @@ class TrialPlan(Plan[Target]):
             for trial in pooled
             if self._is_of_its_version(by_task[trial.result.task], trial.result)
             and (
-                trial.result.model in (None, self.model) or trial.result.batch == self._gated_batch
+                trial.result.answering_model in (None, self.model)
+                or trial.result.batch == self._gated_batch
             )
         ]
 
@@ -292,8 +301,8 @@ class TrialPlan(Plan[Target]):
 
     def finish(self, planned: Target, trial: StoredTrial) -> None:
         self.must_learn_model = False
-        if trial.result.model not in (None, self.model):
-            self.model = trial.result.model
+        if trial.result.answering_model not in (None, self.model):
+            self.model = trial.result.answering_model
             self._count_missing()
 
     def _read(self, earlier: Sequence[StoredTrial]) -> Trial | None:
@@ -336,7 +345,9 @@ class TrialPlan(Plan[Target]):
             task = target.bundle.id
             earlier = [] if self.adding else self._fair[task]
             # A trial that never learnt its model counts for any.
-            held = Counter(trial.shard for trial in earlier if trial.model in (self.model, None))
+            held = Counter(
+                trial.shard for trial in earlier if trial.answering_model in (self.model, None)
+            )
             self._held[task] = held.total()
             if self._shard:
                 self._missing[task] = self._shard.share(target.trials, held, self._positions[task])
@@ -391,7 +402,11 @@ class Shard:
 
 
 def _names_its_model(trial: StoredTrial) -> bool:
-    return trial.result.kind == "agent" and bool(trial.result.model) and trial.outcome != "error"
+    return (
+        trial.result.kind == "agent"
+        and bool(trial.result.answering_model)
+        and trial.outcome != "error"
+    )
 
 
 def rehearsal_failed(lab: Lab, failed: Sequence[StoredTrial], paid: str) -> CannotRun:

@@ -174,16 +174,26 @@ def preview_run(lab: Lab, catalog: Catalog, options: RunOptions, progress: Progr
     return RunPreview(tasks, total, run.skipped, expected, in_all, learns, counts)
 
 
+def forecast_of(
+    targets: Sequence[Target],
+    earlier: Sequence[StoredTrial],
+    catalog: Catalog,
+    kind: Kind = "agent",
+) -> Forecast:
+    """Returns what one agent's trials of some tasks are expected to take."""
+    harness = targets[0].agent.harness
+    configurations = {target.bundle.id: target.configuration for target in targets}
+    like = harness.configuration(None)
+    return forecast(earlier, catalog, harness.name, configurations, [*configurations], like, kind)
+
+
 def _forecast(
     run: "_PreparedRun", earlier: Sequence[StoredTrial], catalog: Catalog, kind: Kind
 ) -> Forecast:
-    own = run.harness.configuration(None)
-    configurations = {b.id: configuration_fingerprint(own) for b in run.bundles}
     if run.plan:
-        configurations = {target.bundle.id: target.configuration for target in run.plan.targets}
-    return forecast(
-        earlier, catalog, run.harness.name, configurations, [*configurations], own, kind
-    )
+        return forecast_of(run.plan.targets, earlier, catalog, kind)
+    own, tasks = run.harness.configuration(None), [bundle.id for bundle in run.bundles]
+    return forecast(earlier, catalog, run.harness.name, configuration_fingerprint(own), tasks, own)
 
 
 @dataclass(frozen=True)

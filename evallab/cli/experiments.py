@@ -79,10 +79,13 @@ def new(
     check_texts(lab, select)
     catalog, trials = load_catalog(lab).checked(), load_runs(lab).checked()
     keys = {"question": question, "control": control, "treatment": treatment, "measure": measure}
+    policies = catalog.policies(select)
+    if budget is None:
+        budget = min((policy.budget for policy in policies.values() if policy.budget), default=None)
     sizes = {"effect": effect, "rounds": rounds or 1, "budget": budget, "scope": scope}
-    ledger = new_ledger(lab, name, keys | sizes | {"tasks": [*catalog.policies(select)]}, trials)
+    ledger = new_ledger(lab, name, keys | sizes | {"tasks": [*policies]}, trials)
     with show_progress(ProgressStyle.auto, bar=False) as shown:
-        one_round, basis = forecast_round(lab, catalog, ledger.plan, scheduler, shown)
+        one_round, basis = forecast_round(lab, catalog, ledger.plan, trials, scheduler, shown)
     result = ExperimentResult(ledger, catalog, trials)
     if rounds is None:
         result = result.with_enough_rounds()
@@ -242,8 +245,9 @@ def _print_plan(
     say(f"The agents' time, one trial after another: {expected('duration_s')}.")
     say(basis)
     budget = result.ledger.plan.budget
-    if budget is not None and most.cost_usd and budget < most.cost_usd:
-        say(f"The budget of ${budget:,.2f} may stop it before it has an answer.")
+    if budget is not None:
+        tight = ", which may stop it short of an answer" if budget < (most.cost_usd or 0) else ""
+        say(f"Its budget is ${budget:,.2f}{tight}.")
 
 
 def _print_result(result: "ExperimentResult") -> None:

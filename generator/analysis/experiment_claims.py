@@ -27,7 +27,8 @@ def claimed_experiment(
     named = {result.ledger.name: result for result in every}
     if (result := named.get(claim.experiment)) is None:
         hint = did_you_mean(claim.experiment, named) if named else "See: evallab experiment show"
-        raise BadInput(f'No experiment on published tasks is named "{claim.experiment}". {hint}')
+        rule = "One is published only if none of its tasks is private, a draft or gone."
+        raise BadInput(f'No published experiment is named "{claim.experiment}". {rule} {hint}')
     if result.decision == "running":
         raise BadInput(f"It has no decision yet. Run: evallab experiment run {claim.experiment}")
     return result
@@ -92,6 +93,10 @@ def _side_objections(
     if own not in (plan.treatment, plan.control):
         yield Objection("harness", f"names {own}, but its sides are {sides}.", "Name one of them.")
         return
+    if own == plan.control and claim.decision in ("better", "worse"):
+        yield Objection(
+            "harness", "names the control, but a decision is of the treatment.", instead
+        )
     other, wanted = (plan.control, "better") if own == plan.treatment else (plan.treatment, "worse")
     for key, measure in _MEASURES_OF_KEYS.items():
         rival, words = getattr(claim, key), key.replace("_", " ")

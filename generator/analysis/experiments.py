@@ -42,6 +42,7 @@ from runner.records.experiments import (
     Ledger,
     Measure,
     Slot,
+    size_text,
     slot_of,
 )
 from runner.records.stored import StoredTrial
@@ -61,6 +62,7 @@ MEASURE_WORDS: dict[Measure, str] = {
     "tokens": "number of tokens",
     "time": "time",
 }
+EFFORT_KEYS = {"cost": "cost_usd", "tokens": "tokens", "time": "duration_s"}
 _EFFORTS: dict[Measure, Callable[[Trial], float | None]] = {
     "cost": attrgetter("usage.cost_usd"),
     "tokens": all_tokens,
@@ -107,7 +109,7 @@ class TakenLook(NamedTuple):
     rate: Effect
     decision: Decision
     is_disputed: bool
-    """The trials that were excluded by hand would have decided otherwise."""
+    """The trials that were set aside would have decided otherwise."""
     fails_more: bool
 
 
@@ -220,7 +222,7 @@ class ExperimentResult:
                 else not trial.is_stale(self.catalog.bundles.get(result.task))
             )
         ]
-        return Assumptions.of(plan, earlier, lambda trial: effort_of(plan.measure, trial))
+        return Assumptions.of(plan, earlier, effort_of)
 
     @cached_property
     def prospects(self) -> Prospects:
@@ -319,23 +321,17 @@ class ExperimentResult:
         plan, last = self.ledger.plan, self.last
         ours, theirs, measure = plan.treatment, plan.control, plan.measure
         where = SCOPE_WORDS[plan.scope]
-        size = f"{plan.effect * 100:g}{' points' if measure == 'pass' else '%'}"
         if last is None or last.decision == "running":
             done = f"{self.trials:,} of at most {counted(self.planned_trials, 'trial')}"
             return f"There is no decision yet on {ours} against {theirs}, after {done}."
         if last.decision == "inconclusive":
-            why = "no answer was in reach of the remaining trials"
-            if last.pairs == plan.design.pairs:
-                why = "its trials are used up"
             return (
                 f"The experiment could not tell whether {ours} is better than {theirs} in "
-                f"{MEASURE_WORDS[measure]} on {where}: {why}."
+                f"{MEASURE_WORDS[measure]} on {where}: {self._why_inconclusive(last)}."
             )
         if last.decision == "no_difference":
-            return (
-                f"{ours} and {theirs} differ by less than {size} in {MEASURE_WORDS[measure]} "
-                f"on {where}{', but ' + ours + ' passes less often' if last.fails_more else ''}."
-            )
+            what = f"{plan.effect_text} in {MEASURE_WORDS[measure]}"
+            return f"{ours} and {theirs} differ by less than {what} on {where}."
         if last.fails_more:
             return f"{ours} passes less often than {theirs} on {where}."
         if measure == "pass":
@@ -343,8 +339,35 @@ class ExperimentResult:
         less, more = _LESS_AND_MORE[measure]
         if last.decision == "worse":
             return f"{ours} {more} than {theirs} on {where}."
-        guard = f"a fall in pass rate of {plan.guard * 100:g} points is ruled out"
+        guard = f"a fall in pass rate of {size_text(plan.guard)} is ruled out"
         return f"{ours} {less} than {theirs} on {where}, and {guard}."
+
+    def _why_inconclusive(self, last: TakenLook) -> str:
+        plan, effect = self.ledger.plan, last.effect
+        if last.is_disputed:
+            return "that depends on the trials that were set aside"
+        if plan.measure != "pass":
+            if last.fails_more:
+                return "it may pass less often"
+            if effect is None:
+                return "only pairs in which both sides pass are measured"
+            if effect.interval.high < 0 and last.rate.interval.low <= -plan.guard:
+                return f"a fall in pass rate of {size_text(plan.guard)} is not ruled out"
+            if effect.interval.high < 0:
+                return "it takes less where both pass, but not in all"
+            if effect.interval.low > 0:
+                return "it takes more where both pass, but less in all or for more passes"
+        if last.pairs == plan.design.pairs:
+            return "its trials are used up"
+        return "no answer was in reach of the remaining trials"
+
+    def _total_text(self, side: Side) -> str:
+        """Says what effort a side's counted trials took together."""
+        plan = self.ledger.plan
+        own = [trial for slot, trial in self.counted.items() if slot.side == side]
+        total = measure(own, _EFFORTS[plan.measure])
+        gap = f" ({total.unknown_text})" if total.unknown and total.values else ""
+        return f"{plan.harness(side)} {effort_text(EFFORT_KEYS[plan.measure], total.total)}{gap}"
 
     def _figures(self) -> Iterator[str]:
         plan, last = self.ledger.plan, self.last
@@ -365,6 +388,8 @@ class ExperimentResult:
             yield f"In the {both} where both passed, its {what} differs by {last.effect}."
         else:
             yield f"No pair has two passes with a known {what}."
+        totals = " and ".join(map(self._total_text, SIDES[::-1]))
+        yield f"The {what} in all, failures included: {totals}."
 
     @property
     def _measured_pairs(self) -> int:
@@ -388,14 +413,18 @@ class ExperimentResult:
             yield f"Excluded trials, whose places are filled anew: {', and '.join(parts)}."
         if any(look.is_disputed for look in self.looks):
             yield (
-                "A decision must also hold with the trials that were excluded by hand. "
-                "At least one did not, and was set aside."
+                "A decision must also hold with the trials that were set aside, by hand or for a "
+                "change. At least one did not."
             )
 
     def _record_notes(self) -> Iterator[str]:
         ledger, trials = self.ledger, list(self.counted.values())
+        if gone := [task for task in ledger.plan.tasks if task not in self.catalog.bundles]:
+            yield f"Its plan names what is no task of this lab: {listed(gone)}."
         if unlike := ledger.unlike:
-            yield f"Not counted: {counted(len(unlike), 'trial')} run after something had changed."
+            passed = sum(trial.outcome == "passed" for trial in unlike)
+            changed = f"{counted(len(unlike), 'trial')} run after something had changed"
+            yield f"Not counted: {changed} ({passed:,} passed)."
         accounted = {id(trial) for trial in [*trials, *ledger.unlike]}
         spare = sum(not (id(trial) in accounted or trial.excluded) for trial in ledger.trials)
         if spare and self.decision != "running":
@@ -478,9 +507,9 @@ def published_experiments(
 def power_sentence(result: ExperimentResult) -> str:
     """Says what the plan can detect, and in how many trials."""
     plan, (power, pairs) = result.ledger.plan, result.prospects
-    change = f"passes {plan.effect * 100:g} points more often"
+    change = f"passes {plan.effect_text} more often"
     if plan.measure != "pass":
-        change = f"takes {plan.effect * 100:g}% off the {MEASURE_WORDS[plan.measure]}"
+        change = f"takes {plan.effect_text} off the {MEASURE_WORDS[plan.measure]}"
         change += " and passes as often"
     return (
         f"If {plan.treatment} {change}, the chance of showing it for {SCOPE_WORDS[plan.scope]} is "

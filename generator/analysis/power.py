@@ -1,6 +1,6 @@
 """What an experiment's plan can detect, simulated from earlier trials of its tasks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,7 +10,15 @@ import numpy as np
 from generator.analysis.sequential import Evidence, Look, Numbers, Pairs
 from generator.analysis.statistics import PassCount
 from generator.analysis.wording import listed
-from runner.records.experiments import DECISIONS, SIDES, Design, Experiment
+from runner.records.experiments import (
+    DECISIONS,
+    EFFORTS,
+    SIDES,
+    Design,
+    Experiment,
+    Measure,
+    size_text,
+)
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 
@@ -40,16 +48,18 @@ class Assumptions:
     noise: float = USUAL_NOISE
     whose: str = ""
     """The harnesses whose trials those are."""
+    unrecorded: Collection[Measure] = ()
+    """The efforts that a side's earlier passes never recorded."""
 
     @classmethod
     def of(
         cls,
         plan: Experiment,
         earlier: Sequence[StoredTrial],
-        effort_of: Callable[[StoredTrial], float | None],
+        effort_of: Callable[[Measure, StoredTrial], float | None],
     ) -> "Assumptions":
         """Goes by the control's trials, or else the treatment's, or else anyone's."""
-        named = ([t for t in earlier if t.result.harness == plan.harness(s)] for s in SIDES)
+        named = [[t for t in earlier if t.result.harness == plan.harness(s)] for s in SIDES]
         chosen = next(filter(None, named), earlier)
         # Each harness as it was last configured.
         newest = {(t.result.harness, t.result.task): _setup_of(t) for t in chosen}
@@ -61,11 +71,14 @@ class Assumptions:
         for trials in by_task.values():
             passes = [trial for trial in trials if trial.outcome == "passed"]
             counts.append(PassCount(len(passes), len(trials)))
-            if efforts := [*filter(None, map(effort_of, passes))]:
+            if efforts := [*filter(None, (effort_of(plan.measure, t) for t in passes))]:
                 squares += float(np.var(np.log(efforts))) * len(efforts)
                 freedom += len(efforts) - 1
         whose = listed(sorted({trial.result.harness for trial in chosen}))
-        return cls(counts, (squares / freedom) ** 0.5, whose)
+        # The newest, as an agent may have begun to report its usage.
+        last_passes = [t for own in named for t in [t for t in own if t.outcome == "passed"][-1:]]
+        unrecorded = [m for m in EFFORTS if not all(effort_of(m, t) for t in last_passes)]
+        return cls(counts, (squares / freedom) ** 0.5, whose, unrecorded)
 
     @property
     def sentence(self) -> str:
@@ -96,6 +109,8 @@ class Remedy(NamedTuple):
 
 def prospects(design: Design, assumed: Assumptions) -> Prospects:
     """Simulates a plan with its planned effect. The same plan gives the same figures."""
+    if design.measure in assumed.unrecorded:
+        return Prospects(0, 0)
     random, effect = np.random.default_rng(1), design.effect
     control = _likely_rates(design, assumed.counts, random)
     if design.measure == "pass":
@@ -148,19 +163,17 @@ def why_too_weak(plan: Experiment, assumed: Assumptions) -> str:
     """Says what most keeps a plan from enough power."""
     passed, trials = map(sum, zip(*assumed.counts, strict=True))
     record = f"{assumed.whose} passed {passed:,} of {counted(trials, 'earlier trial')}"
+    if plan.measure in assumed.unrecorded:
+        return f"a side's last pass recorded no {plan.measure} above 0"
     if plan.measure == "pass" and trials and passed / trials + plan.effect > 1:
-        return f"{record}, which leaves no room for a gain of {plan.effect * 100:g} points"
+        return f"{record}, which leaves no room for a gain of {plan.effect_text}"
     if plan.measure != "pass" and 4 * passed < trials:
         return f"{record}, and only pairs in which both sides pass are measured"
-    tasks = f"{counted(len(plan.tasks), 'task')} in {counted(plan.rounds, 'round')}"
     if plan.scope == "tasks-like-these" and not rounds_needed(plan.design, assumed):
         return "its tasks are too few to speak for others, and more rounds do not make more tasks"
-    guard = (
-        ""
-        if plan.measure == "pass"
-        else f", and to rule out {plan.guard * 100:g} points fewer passes"
-    )
-    return f"{tasks} give too few trials to show an effect of that size{guard}"
+    guard = f", and to rule out a fall in pass rate of {size_text(plan.guard)}"
+    few = f"{2 * plan.design.pairs:,} trials are too few to show an effect of that size"
+    return few if plan.measure == "pass" else few + guard
 
 
 def remedies(plan: Experiment, assumed: Assumptions) -> Iterator[Remedy]:
@@ -171,18 +184,18 @@ def remedies(plan: Experiment, assumed: Assumptions) -> Iterator[Remedy]:
     if tasks := tasks_needed(design, assumed):
         yield Remedy(f"about {tasks:,} tasks like these in place of {design.tasks:,}")
     elif design.measure == "pass":
-        yield Remedy(f"tasks that {plan.control} passes about half the time")
+        yield Remedy(f"more tasks, and ones that {plan.control} passes about half the time")
     if effect := effect_needed(design, assumed):
-        unit = " points" if design.measure == "pass" else "%"
-        yield Remedy(f"an effect of {effect * 100:g}{unit}", f"--effect {effect:g}")
-    if design.scope == "tasks-like-these" and rounds_needed(
-        replace(design, scope="these-tasks"), assumed
-    ):
-        yield Remedy("an answer for these tasks alone", "--scope these-tasks")
-    by_cost = replace(design, measure="cost", effect=_SAVING_TO_OFFER)
-    if design.measure == "pass" and rounds_needed(by_cost, assumed):
-        flags = f"--measure cost --effect {_SAVING_TO_OFFER}"
-        yield Remedy(f"asking whether it is {_SAVING_TO_OFFER:.0%} cheaper", flags)
+        yield Remedy(f"an effect of {size_text(effect, design.measure)}", f"--effect {effect:g}")
+    narrow = replace(design, scope="these-tasks")
+    if design != narrow and (rounds := rounds_needed(narrow, assumed)):
+        yield Remedy("an answer for these tasks alone", f"--scope these-tasks --rounds {rounds}")
+    other = next((each for each in EFFORTS if each not in assumed.unrecorded), None)
+    if other and design.measure in ("pass", *assumed.unrecorded):
+        changed = replace(design, measure=other, effect=_SAVING_TO_OFFER)
+        if rounds := rounds_needed(changed, assumed):
+            flags = f"--measure {other} --effect {_SAVING_TO_OFFER} --rounds {rounds}"
+            yield Remedy(f"asking whether it saves {_SAVING_TO_OFFER:.0%} in {other}", flags)
 
 
 def uneven(rates: Numbers, random: np.random.Generator) -> Numbers:

@@ -21,6 +21,7 @@ Truths = NDArray[np.bool_]
 # With fewer units that differ, no exact test could reach ALPHA.
 _FEWEST_THAT_DIFFER = 6
 _FEWEST_PAIRS_TO_GIVE_UP = 10
+_MOST_UNSEEN = 1.6  # With this many expected, seeing none has one chance in five.
 _Z_OF_ONE_IN_FIVE = 0.8416
 _GRID = 301
 
@@ -161,7 +162,7 @@ class Evidence:
         self._design, self._pairs = design, 0
         self._rate = _Differences(histories, design, is_rate=True)
         self._effort = _Differences(histories, design, is_rate=False)
-        self._saved = np.zeros(histories)
+        self._known_saving, self._unknown_lead, self._dearest = np.zeros((3, histories))
 
     def look_after(self, pairs: Pairs) -> Look:
         """Adds the pairs that end a look, and decides."""
@@ -179,6 +180,11 @@ class Evidence:
             gain, loss = -log1p(-design.effect), -log1p(design.effect)
         is_small = (measure.low > loss) & (measure.high < gain)
         is_hopeless = _is_out_of_reach(measure, limit * sqrt(done), gain, loss)
+        if design.measure != "pass":
+            is_hopeless |= (measure.units + _MOST_UNSEEN) / done < _FEWEST_THAT_DIFFER
+            # An effort that is alike must not hide a fall in the pass rate.
+            may_be_worse = rate.is_below | (rate.mean <= -design.guard)
+            is_small, is_hopeless = is_small & ~may_be_worse, is_hopeless & ~may_be_worse
         is_over = (done == 1) | (is_hopeless & (self._pairs >= _FEWEST_PAIRS_TO_GIVE_UP))
         found = [better, worse, is_small, is_over]
         named = ("better", "worse", "no_difference", "inconclusive")
@@ -193,7 +199,14 @@ class Evidence:
             # Only where both passed, or giving up early would count as a saving.
             both_passed = pairs.control_passed & pairs.treatment_passed
             self._effort.add(tasks, np.where(both_passed, np.log(ours / theirs), np.nan))
-            self._saved += np.nansum(ours - theirs, axis=1)
+            self._known_saving += np.nansum(ours, axis=1) - np.nansum(theirs, axis=1)
+            self._unknown_lead += np.isnan(ours).sum(1) - np.isnan(theirs).sum(1)
+            self._dearest = np.fmax(self._dearest, np.fmax.reduce(np.fmax(ours, theirs), axis=1))
+
+    @property
+    def _saved(self) -> Numbers:
+        """What the treatment saved in all. An unknown effort counts as the dearest known."""
+        return self._known_saving + self._unknown_lead * self._dearest
 
     def _guarded(self, effort: Estimate, rate: Estimate) -> tuple[Truths, Truths]:
         """Returns where the treatment is better and worse, with the pass rate standing guard."""

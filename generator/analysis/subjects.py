@@ -54,15 +54,16 @@ def subjects_of(trials: Sequence[StoredTrial]) -> list[Subject]:
     models: dict[object, set[str | None]] = defaultdict(set)
     for trial, setup in zip(trials, setups, strict=True):
         # A command that is cut short may not get to name its model, and its failure must count.
-        if trial.result.model or not (trial.excluded or trial.result.warnings):
-            models[setup].add(trial.result.model)
+        result = trial.result
+        if result.answering_model or not (result.model or trial.excluded or result.warnings):
+            models[setup].add(result.model)
     keys, testing = [], set()
     for trial, setup in zip(trials, setups, strict=True):
         harness, configuration, origin = setup
         model = trial.result.model
         # A trial whose login failed never learnt its model: show it beside its siblings.
-        if model is None and len(models[setup]) == 1:
-            (model,) = models[setup]
+        if trial.result.answering_model is None and len(models[setup]) == 1:
+            model = next(iter(models[setup])) or model
         keys.append((harness, model, configuration, origin))
         if trial.result.configuration and trial.result.configuration.tests_tasks:
             testing.add(keys[-1])

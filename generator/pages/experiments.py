@@ -7,6 +7,7 @@ from generator.analysis.capabilities import trial_conditions
 from generator.analysis.comparisons import Comparison
 from generator.analysis.experiments import (
     DECISION_TITLES,
+    EFFORT_KEYS,
     MEASURE_WORDS,
     ExperimentResult,
     effort_of,
@@ -24,7 +25,7 @@ from generator.pages.variants import variant_blocks
 from generator.render import blocks as b
 from generator.render.blocks import Aside, Badge, Code, Figure, Inline, Link, PassBar
 from generator.render.markdown import blocks_markdown
-from runner.records.experiments import SIDES, Decision
+from runner.records.experiments import SIDES, Decision, size_text
 from runner.records.text import counted
 
 _TONES: dict[Decision, b.Tone] = {
@@ -34,7 +35,6 @@ _TONES: dict[Decision, b.Tone] = {
     "no_difference": "info",
     "inconclusive": "mixed",
 }
-_EFFORT_KEYS = {"cost": "cost_usd", "tokens": "tokens", "time": "duration_s"}
 _MOST_ON_THE_OVERVIEW = 5
 
 
@@ -125,15 +125,14 @@ def _plan(evidence: SiteEvidence, result: ExperimentResult) -> Iterator[b.Block]
         f"“{without_mark(plan.question or '')}”",
         Aside("the author's words, not checked"),
     ]
-    size = f"{plan.effect * 100:g}{' points' if plan.measure == 'pass' else '%'}"
-    guard = f"a fall in pass rate of {plan.guard * 100:g} points must be ruled out"
+    guard = f"a fall in pass rate of {size_text(plan.guard)} must be ruled out"
     yield b.Facts(
         [
             ("Question", asked if plan.question else ""),
             ("Treatment", names[0]),
             ("Control", names[1]),
             ("Measure", MEASURE_WORDS[plan.measure]),
-            ("Least that matters", size),
+            ("Least that matters", plan.effect_text),
             ("Guard", "" if plan.measure == "pass" else guard),
             ("Speaks for", SCOPE_WORDS[plan.scope]),
             ("Size", plan_sentence(result)),
@@ -209,7 +208,7 @@ def _tasks(result: ExperimentResult, comparison: Comparison) -> Iterator[b.Block
         failed = [trial for trial in group.fair if trial.outcome != "passed"]
         parts: list[Inline] = [PassBar(group.passed, group.trials, "info")]
         if efforts := [*filter(None, (effort_of(measure, trial) for trial in passed))]:
-            mean = effort_text(_EFFORT_KEYS[measure], sum(efforts) / len(efforts))
+            mean = effort_text(EFFORT_KEYS[measure], sum(efforts) / len(efforts))
             parts.append(Aside(f"{mean} a pass"))
         for word, trials in (("passed", passed), ("failed", failed)):
             parts += [Aside([f"{word}: ", cells.trial_links(trials, 200)])] if trials else []

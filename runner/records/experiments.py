@@ -36,6 +36,7 @@ SIDES: tuple[Side, ...] = get_args(Side)
 Decision = Literal["running", "better", "worse", "no_difference", "inconclusive"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 Measure = Literal["pass", "cost", "tokens", "time"]
+EFFORTS: tuple[Measure, ...] = get_args(Measure)[1:]
 KnownConditions = dict[tuple[str, str], str]
 """What must not change in an experiment, by its name and the tasks or image that share it."""
 
@@ -55,6 +56,11 @@ def _as_share(number: float) -> float:
 
 
 _Share = Annotated[float, BeforeValidator(points_as_share), AfterValidator(_as_share)]
+_Dollars = Annotated[
+    float,
+    Field(ge=0, allow_inf_nan=False),
+    BeforeValidator(lambda value: value.removeprefix("$") if isinstance(value, str) else value),
+]
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,7 @@ class Experiment(Authored):
     scope: Annotated[Scope, AnyCase] = "these-tasks"
     rounds: int = Field(ge=1, le=MOST_ROUNDS)
     """The most rounds. Each runs both sides once on every task."""
-    budget: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    budget: _Dollars | None = None
     """Dollars for all its trials together. None starts once this is spent."""
     tasks: Annotated[list[Name], OneOrMany, Field(min_length=1)]
 
@@ -117,6 +123,10 @@ class Experiment(Authored):
         return Design(
             len(self.tasks), self.rounds, self.measure, self.effect, self.scope, self.guard
         )
+
+    @property
+    def effect_text(self) -> str:
+        return size_text(self.effect, self.measure)
 
     @property
     def terms(self) -> dict[str, str]:
@@ -142,6 +152,12 @@ class Slot(NamedTuple):
     side: Side
 
 
+def size_text(share: float, measure: Measure = "pass") -> str:
+    """Writes an effect exactly, as "2.5 points" or "20%"."""
+    unit = "%" if measure != "pass" else " point" if share == 0.01 else " points"
+    return f"{share * 100:g}{unit}"
+
+
 def experiment_path(lab: Lab, name: str) -> Path:
     return lab.root / FOLDER / f"{name}.yaml"
 
@@ -152,6 +168,8 @@ def read_experiment(lab: Lab, name: str) -> Experiment:
     if not is_name(name) or not path.is_file():
         known = [each.stem for each in _plan_paths(lab)]
         hint = did_you_mean(name, known) if known else "Plan one with: evallab experiment new"
+        if is_name(name) and path.with_suffix(".yml").is_file():
+            hint = f"Rename {name}.yml to {name}.yaml."
         raise BadInput(f'There is no experiment "{name}". {hint}')
     return validate(Experiment, read_yaml(path, lab.relative(path)))
 
@@ -186,12 +204,13 @@ class Ledger:
     @cached_property
     def filled(self) -> dict[Slot, StoredTrial]:
         """Returns each slot's first trial that is not excluded, and ran as the others did."""
-        return _first_in_each_slot(trial for trial in self._alike if not trial.excluded)
+        unlike = set(map(id, self.unlike))
+        return _first_in_each_slot(t for t in self._judged if not (t.excluded or id(t) in unlike))
 
     @cached_property
     def as_first_graded(self) -> dict[Slot, StoredTrial]:
-        """Returns the same, had no trial been excluded by hand."""
-        return _first_in_each_slot(self._alike)
+        """Returns the same, had no trial been set aside by hand or for a change."""
+        return _first_in_each_slot(self._judged)
 
     @cached_property
     def conditions(self) -> KnownConditions:
@@ -238,11 +257,6 @@ class Ledger:
     @property
     def _judged(self) -> Iterator[StoredTrial]:
         return (trial for trial in self.trials if trial.outcome != "error")
-
-    @cached_property
-    def _alike(self) -> list[StoredTrial]:
-        unlike = set(map(id, self.unlike))
-        return [trial for trial in self._judged if id(trial) not in unlike]
 
 
 @dataclass
@@ -330,7 +344,7 @@ def conditions_of(trial: StoredTrial) -> KnownConditions:
         result.container.image if result.container else None,
         (prints.task, trial.grader_fingerprint, prints.configuration),
         result.harness_version,
-        result.model,
+        result.answering_model,
     )
 
 

@@ -360,6 +360,13 @@ class Trial(Grading):
         return name if name and name.isprintable() and len(name) <= 120 else self.task
 
     @property
+    def answering_model(self) -> str | None:
+        """Its model, unless that is only the name that was asked for, as after a time-out."""
+        is_silent = (self.usage.input, self.usage.output, self.usage.cost_usd) == (None, None, None)
+        is_asked_for = self.configuration and self.model == self.configuration.model
+        return None if is_silent and is_asked_for else self.model
+
+    @property
     def when(self) -> tuple[float, str]:
         """A key that sorts trials from oldest to newest."""
         return (self.started_at.timestamp() if self.started_at else 0.0, self.id)

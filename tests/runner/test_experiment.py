@@ -119,7 +119,21 @@ def test_it_stops_when_another_model_answers(lab):
     lab.evallab("experiment", "new", "x", "add", *sides)
     done = go(lab, status=3)
     assert "the model of agent has changed from m1 to m2" in done["error"]
-    assert done["notes"] == ["Not counted: 1 trial run after something had changed."]
+    assert done["notes"] == ["Not counted: 1 trial run after something had changed (1 passed)."]
+
+
+def test_a_time_out_is_a_failure_and_no_other_model(lab):
+    usage = """echo '{"cost_usd": 1, "model": "m-2026"}' > "$EVALLAB_USAGE" """
+    lab.add_task()
+    lab.add_task("sum", timeout=1, prompt="Hang.")
+    lab.add_harness("old", f"{FIX}; {usage}", model="m")
+    lab.add_harness("new", f"grep Hang {{prompt_file}} && sleep 60; {FIX}; {usage}", model="m")
+    sides = ["--control", "old", "--treatment", "new", "--rounds", 2, "--budget", 50]
+    lab.evallab("experiment", "new", "x", "toy", *sides)
+    done = go(lab)
+    assert (done["treatment"]["passed"], done["treatment"]["trials"]) == (2, 4)
+    assert "Nothing to run" in lab.evallab("run", "toy", "--harness", "new", "--trials", 2).stdout
+    assert {total["model"] for total in lab.json("summary")["totals"]} == {"m-2026"}
 
 
 def test_a_cost_that_is_never_recorded_is_not_paid_for_to_the_end(lab):

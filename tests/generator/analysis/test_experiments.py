@@ -24,6 +24,7 @@ def result(made, name="x"):
 
 def fill(made, ledger, slot, letter, cost=None):
     side = ledger.plan.harness(slot.side)
+    cost = None if letter == "T" else cost
     fields = {"harness": side, "experiment": ledger.mark(slot), "usage": {"cost_usd": cost}}
     return made.trials(slot.task, letter, **fields)[0]
 
@@ -110,6 +111,7 @@ def test_decisions_on_the_pass_rate(made, control, treatment, keys, decision, wo
         ("P", 2, "worse", "new costs more than old"),
         ("P", 1, "no_difference", "differ by less than 30% in cost"),
         ("PF", 0.1, "worse", "new passes less often than old"),
+        ("PF", 1, "worse", "new passes less often than old"),
         ("F", 0.01, "worse", "No pair has two passes with a known cost."),
     ],
 )
@@ -118,6 +120,18 @@ def test_the_pass_rate_guards_a_cost(made, treatment, cost, decision, words):
     assert (found.decision, words in found.sentence) == (decision, True), found.sentence
     if treatment == "P":
         assert found.effect.difference == pytest.approx(cost - 1, abs=0.05)
+
+
+def test_an_unknown_cost_saves_nothing_and_no_passes_end_it_early(made):
+    keys = {"measure": "cost", "rounds": 15, "guard": 0.5}
+    found = run(made, "PPPF", "PPPT", (1, 0.95), **keys)
+    assert "new $" in found.sentence
+    assert "(unknown for" in found.sentence
+    assert found.decision != "better"
+    never = run(made, "F", "F", (1, 1), name="never", **keys)
+    assert (never.decision, never.trials < 50) == ("inconclusive", True)
+    short = run(made, "P", "P", (1, 0.3), name="short", measure="cost", rounds=3)
+    assert "a fall in pass rate of 10 points is not ruled out" in short.sentence
 
 
 def test_tasks_that_are_never_passed_are_named_as_the_reason(made):
@@ -135,7 +149,7 @@ def test_earlier_trials_inform_the_plan_and_never_the_decision(lab, made):
     new = ["experiment", "new", "x", "toy", "--control", "old", "--treatment", "new"]
     said = lab.evallab(*new, "--dry-run").stdout
     assert "old passed 40 of 40 earlier trials, which leaves no room for a gain of 10" in said
-    assert "(--measure cost --effect 0.2)" in said
+    assert "(--measure cost --effect 0.2 --rounds " in said
     assert not (lab.root / "experiments").exists()
     plan = lab.json(*new, "--measure", "cost", "--effect", "20%")
     assert (plan["can_answer"], plan["decision"], plan["trials"]) == (True, "running", 0)
@@ -143,7 +157,12 @@ def test_earlier_trials_inform_the_plan_and_never_the_decision(lab, made):
     most = plan["planned_trials"]
     assert plan["forecast"]["most"] == {"cost_usd": most / 2, "duration_s": most * 60}
     few = lab.json(*new, "--scope", "tasks-like-these", "--measure", "time", "--effect", 0.5)
-    assert (few["can_answer"], few["offers"][-1]["flags"]) == (False, "--scope these-tasks")
+    assert not few["can_answer"]
+    assert lab.json(
+        *new, "--measure", "time", "--effect", 0.5, *few["offers"][-1]["flags"].split()
+    )["can_answer"]
+    said = lab.evallab(*new, "--measure", "tokens").stdout
+    assert "recorded no tokens above 0" in said
     for flags, cause in [(["--effect", 0], "--effect: must be"), (["--rounds", 999], "--rounds: ")]:
         assert cause in lab.evallab(*new, *flags, status=2).stderr
 
@@ -158,7 +177,7 @@ def test_excluding_by_hand_cannot_buy_a_decision(made):
     assert result(made).decision == "running"
     found = run(made, "F", "P", **keys)
     assert (found.effect.difference, found.decision) == (1, "inconclusive")
-    assert "must also hold with the trials that were excluded by hand" in found.notes[1]
+    assert "depends on the trials that were set aside" in found.sentence
     assert f'Write "excluded: {len(first.counted) // 2}"' in errors(made, **CLAIM)
 
 
