@@ -5,13 +5,21 @@ release 0.1.0 have none, and can only be compared with that release's wording. S
 a word that reaches a card, keep the present wording where the gate can check unstamped files by it.
 """
 
+import ast
+import inspect
 import json
 import re
+import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import ModelSchema
 
 from runner.records.bundles import Bundle, Catalog, SequenceKeys, Suite
 from runner.records.claim import Claim, ExperimentClaim, Freeze
@@ -128,9 +136,38 @@ def schema_files() -> dict[str, str]:
     """Returns the JSON Schemas of the lab's files, for editors and other programs, by path."""
     files = {}
     for name, model in _SCHEMA_MODELS.items():
-        schema = stamp_schema(model.model_json_schema())
+        schema = stamp_schema(model.model_json_schema(schema_generator=_DescribingFields))
         files[f"schemas/{name}.schema.json"] = json.dumps(schema, indent=2) + "\n"
     return files
+
+
+class _DescribingFields(GenerateJsonSchema):
+    """Gives each field its docstring. Pydantic's own way would slow the start of every command."""
+
+    def model_schema(self, schema: ModelSchema) -> JsonSchemaValue:
+        found, model = super().model_schema(schema), schema["cls"]
+        ours = [each for each in model.__mro__ if each.__module__.startswith("runner.")]
+        for owner in reversed(ours):
+            for name, text in _field_docstrings(owner.__module__)[owner.__name__].items():
+                if field := model.model_fields.get(name):
+                    found["properties"][field.alias or name]["description"] = text
+        return found
+
+
+@cache
+def _field_docstrings(module: str) -> dict[str, dict[str, str]]:
+    """Returns the text under each annotated name of each class in a module."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    for owner in ast.parse(inspect.getsource(sys.modules[module])).body:
+        for pair in pairwise(owner.body) if isinstance(owner, ast.ClassDef) else ():
+            match owner, *pair:
+                case (
+                    ast.ClassDef(name=model),
+                    ast.AnnAssign(target=ast.Name(id=name)),
+                    ast.Expr(value=ast.Constant(value=str(text))),
+                ):
+                    found[model][name] = inspect.cleandoc(text)
+    return found
 
 
 def stamp_schema(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The entry point: the list of commands, and how failures become messages and exit statuses."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -57,6 +59,9 @@ def root_options(
 
 
 def main() -> None:
+    # Most objects come from imports and last to the end, so looking for garbage there is wasted.
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
     logging.getLogger("evallab").addHandler(logging.NullHandler())
     for stop in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(stop) != signal.SIG_IGN:

@@ -61,7 +61,6 @@ def new(
     budget: Annotated[
         float | None, Option(min=0, metavar="USD", help="Start no trial once this is spent.")
     ] = None,
-    question: Annotated[str | None, Option(metavar="TEXT", help="Shown on its page.")] = None,
     scheduler: Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show the plan.")] = False,
     json: Json = False,
@@ -78,7 +77,7 @@ def new(
     lab = open_lab(context)
     check_texts(lab, select)
     catalog, trials = load_catalog(lab).checked(), load_runs(lab).checked()
-    keys = {"question": question, "control": control, "treatment": treatment, "measure": measure}
+    keys = {"control": control, "treatment": treatment, "measure": measure}
     policies = catalog.policies(select)
     if budget is None:
         budget = min((policy.budget for policy in policies.values() if policy.budget), default=None)
@@ -179,7 +178,9 @@ def run(
 def show(
     context: typer.Context,
     name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: list them all.")] = None,
-    markdown: Annotated[bool, Option("--markdown", help="Print it for a job's summary.")] = False,
+    markdown: Annotated[
+        bool, Option("--job-summary", help="Print Markdown, for a CI job.")
+    ] = False,
     fail_if_worse: FailIfWorse = False,
     json: Json = False,
 ) -> None:
@@ -189,9 +190,9 @@ def show(
 
     lab = open_lab(context)
     if markdown and json:
-        raise BadInput("Give --markdown or --json, not both.")
+        raise BadInput("Give --job-summary or --json, not both.")
     if name is None and (markdown or fail_if_worse):
-        raise BadInput("--markdown and --fail-if-worse need an experiment's name.")
+        raise BadInput("--job-summary and --fail-if-worse need an experiment's name.")
     if name is None:
         _list_experiments(lab, json)
         return

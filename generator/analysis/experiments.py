@@ -7,15 +7,11 @@ from functools import cached_property
 from itertools import pairwise
 from math import expm1, inf, isinf, nan
 from operator import attrgetter
-from typing import NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from generator.analysis.capabilities import use_sentences
 from generator.analysis.comparisons import Comparison
-from generator.analysis.power import Assumptions, Prospects, prospects, rounds_needed
 from generator.analysis.privacy import Privacy
-from generator.analysis.sequential import Estimate, Evidence, Look, Pairs
 from generator.analysis.statistics import Interval, PassCount
 from generator.analysis.subjects import awaits_review
 from generator.analysis.summaries import (
@@ -48,6 +44,10 @@ from runner.records.experiments import (
 from runner.records.stored import StoredTrial
 from runner.records.text import counted
 from runner.records.trial import LOCAL, Side, Trial
+
+if TYPE_CHECKING:  # They load numpy, which a lab with no experiment should not wait for.
+    from generator.analysis.power import Assumptions, Prospects
+    from generator.analysis.sequential import Estimate, Look, Pairs
 
 DECISION_TITLES: dict[Decision, str] = {
     "running": "No decision yet",
@@ -125,6 +125,8 @@ class ExperimentResult:
     @cached_property
     def looks(self) -> list[TakenLook]:
         """Returns each look whose slots are all filled, up to the one that decides."""
+        from generator.analysis.sequential import Evidence
+
         ledger, design = self.ledger, self.ledger.plan.design
         histories, found = (ledger.filled, ledger.as_first_graded), []
         evidence = Evidence(design, len(histories))
@@ -205,8 +207,10 @@ class ExperimentResult:
         return Comparison(plan.treatment, plan.control, groups["treatment"], groups["control"])
 
     @cached_property
-    def assumptions(self) -> Assumptions:
+    def assumptions(self) -> "Assumptions":
         """Returns what the trials from before its first one say of its tasks."""
+        from generator.analysis.power import Assumptions
+
         ledger, plan = self.ledger, self.ledger.plan
         began = min((trial.result.when for trial in ledger.trials), default=None)
         tasks = {trial.result.task: trial.result.fingerprints.task for trial in ledger.trials}
@@ -225,11 +229,15 @@ class ExperimentResult:
         return Assumptions.of(plan, earlier, effort_of)
 
     @cached_property
-    def prospects(self) -> Prospects:
+    def prospects(self) -> "Prospects":
+        from generator.analysis.power import prospects
+
         return prospects(self.ledger.plan.design, self.assumptions)
 
     def with_enough_rounds(self) -> "ExperimentResult":
         """Returns the same plan with the rounds that its effect needs, or the usual if none do."""
+        from generator.analysis.power import rounds_needed
+
         ledger = self.ledger
         rounds = rounds_needed(ledger.plan.design, self.assumptions) or _USUAL_ROUNDS
         plan = ledger.plan.model_copy(update={"rounds": rounds})
@@ -273,7 +281,11 @@ class ExperimentResult:
 
     def _pairs(
         self, slots: Sequence[Slot], histories: Sequence[Mapping[Slot, StoredTrial]]
-    ) -> Pairs:
+    ) -> "Pairs":
+        import numpy as np
+
+        from generator.analysis.sequential import Pairs
+
         plan = self.ledger.plan
         places = {task: at for at, task in enumerate(plan.tasks)}
         own = [[slot for slot in slots if slot.side == side] for side in SIDES]
@@ -286,7 +298,7 @@ class ExperimentResult:
         ]
         return Pairs(np.array([places[slot.task] for slot in own[0]]), *passed, *efforts)
 
-    def _taken(self, look: Look) -> TakenLook:
+    def _taken(self, look: "Look") -> TakenLook:
         design = self.ledger.plan.design
         decision, as_first_graded = (DECISIONS[index] for index in look.decisions)
         is_disputed = decision not in (as_first_graded, "running")
@@ -553,11 +565,11 @@ def experiment_document(result: ExperimentResult) -> dict[str, object]:
     }
 
 
-def _rate_effect(rate: Estimate) -> Effect:
+def _rate_effect(rate: "Estimate") -> Effect:
     return Effect(float(rate.mean[0]), Interval(float(rate.low[0]), float(rate.high[0])), True)
 
 
-def _effort_effect(saving: Estimate) -> Effect | None:
+def _effort_effect(saving: "Estimate") -> Effect | None:
     def change(log_saving: float) -> float:
         return expm1(-log_saving) if log_saving > -100 else inf
 

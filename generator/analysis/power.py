@@ -163,10 +163,13 @@ def why_too_weak(plan: Experiment, assumed: Assumptions) -> str:
     """Says what most keeps a plan from enough power."""
     passed, trials = map(sum, zip(*assumed.counts, strict=True))
     record = f"{assumed.whose} passed {passed:,} of {counted(trials, 'earlier trial')}"
+    if assumed.whose != plan.control:
+        record = f"{plan.control} has no trials to go by, but {record}"
     if plan.measure in assumed.unrecorded:
         return f"a side's last pass recorded no {plan.measure} above 0"
     if plan.measure == "pass" and trials and passed / trials + plan.effect > 1:
-        return f"{record}, which leaves no room for a gain of {plan.effect_text}"
+        leaves = "leaves" if assumed.whose == plan.control else "may leave"
+        return f"{record}, which {leaves} no room for a gain of {plan.effect_text}"
     if plan.measure != "pass" and 4 * passed < trials:
         return f"{record}, and only pairs in which both sides pass are measured"
     if plan.scope == "tasks-like-these" and not rounds_needed(plan.design, assumed):

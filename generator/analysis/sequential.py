@@ -23,7 +23,7 @@ _FEWEST_THAT_DIFFER = 6
 _FEWEST_PAIRS_TO_GIVE_UP = 10
 _MOST_UNSEEN = 1.6  # With this many expected, seeing none has one chance in five.
 _Z_OF_ONE_IN_FIVE = 0.8416
-_GRID = 301
+_GRID = 121
 
 
 @lru_cache
@@ -46,8 +46,8 @@ def _chance_of_crossing(limit: float, looks: int) -> float:
 
     step, inside = density(places[:, None] - places) * weights, density(places)
     for _ in range(looks - 1):
-        inside = step @ inside
-    return 1 - float(weights @ inside)
+        inside = np.einsum("ij,j", step, inside)  # `@` has threads, which crawl under load.
+    return 1 - float((weights * inside).sum())
 
 
 class Pairs(NamedTuple):

@@ -37,7 +37,7 @@ Label = Literal[
 class Authored(BaseModel):
     """The base of what a person writes. An unknown key is refused, as a typing mistake."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -51,7 +51,7 @@ class Authored(BaseModel):
 class Stored(BaseModel):
     """The base of what we write. Unknown keys are passed over, so later releases may add some."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
 def fingerprint(values: object) -> str:

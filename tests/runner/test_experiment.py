@@ -179,9 +179,12 @@ def test_does_my_agents_md_help(tmp_path):
     (harnesses,) = blocks("experiments.md", "yaml")
     (claim,) = blocks("experiments.md", "claim")
     settings = yaml.safe_load((lab.root / "evallab.yaml").read_text()) | yaml.safe_load(harnesses)
+    certificates = make_certificates(outside_folder(lab))
+    for harness in settings["harnesses"].values():
+        harness["readable"] = [str(certificates)]
     files = {"evallab.yaml": yaml.safe_dump(settings), "variants/AGENTS.md": f"{rule}\n"}
     write_files(lab.root, files | {"site_src/reports/mine.md": f"# Mine\n\n```claim\n{claim}```\n"})
-    with Provider([reply], make_certificates(outside_folder(lab))) as provider:
+    with Provider([reply], certificates) as provider:
         lab.env |= provider.environment | {"CODEX_API_KEY": "dummy-key-of-the-user"}
         printed = follow(lab, "".join(blocks("experiments.md", "sh")))
     assert "agents-md: better" in printed

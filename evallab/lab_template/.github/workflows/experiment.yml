@@ -67,7 +67,7 @@ jobs:
           evallab experiment run "$NAME" --jobs 2 --progress json
       - name: Put the decision in the summary, and fail if it is worse
         if: ${{ !cancelled() }}
-        run: evallab experiment show "$NAME" --markdown --fail-if-worse >> "$GITHUB_STEP_SUMMARY"
+        run: evallab experiment show "$NAME" --job-summary --fail-if-worse >> "$GITHUB_STEP_SUMMARY"
       - name: Pack the plan and the new records
         if: always()
         run: git ls-files -z --others -- runs experiments | tar --create --null --files-from - --file runs.tar
