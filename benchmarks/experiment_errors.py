@@ -9,7 +9,9 @@ import argparse
 import csv
 import sys
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import log1p, sqrt
 from pathlib import Path
@@ -129,13 +131,15 @@ def cell(design: Design, rates: Numbers, labs: int) -> tuple[str, bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rates", type=Path)
-    parser.add_argument("--labs", type=int, default=20)
+    parser.add_argument("--labs", type=int, default=60)
     options = parser.parse_args()
     rates, missed = real_rates(options.rates), False
-    for measure, scope, tasks in product(("pass", "cost"), SCOPES, TASKS):
-        text, met = cell(Design(tasks, 1, measure, 0.1, scope, 0.1), rates, options.labs)
-        print(f"{'met   ' if met else 'MISSED'} {text}", flush=True)
-        missed |= not met
+    kinds = product(("pass", "cost"), SCOPES, TASKS)
+    designs = [Design(tasks, 1, measure, 0.1, scope, 0.1) for measure, scope, tasks in kinds]
+    with ProcessPoolExecutor() as pool:
+        for text, met in pool.map(partial(cell, rates=rates, labs=options.labs), designs):
+            print(f"{'met   ' if met else 'MISSED'} {text}", flush=True)
+            missed |= not met
     sys.exit(missed)
 
 

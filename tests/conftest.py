@@ -1,3 +1,4 @@
+import os
 import signal
 from collections import Counter, defaultdict
 
@@ -32,6 +33,12 @@ def inbox(tmp_path):
     """A folder outside the lab, for the files to import."""
     (tmp_path / "in box").mkdir()
     return tmp_path / "in box"
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait on a process or the network."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count())
+    return len(cores) + 1
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -264,7 +264,6 @@ def _print_trials(
     json: bool,
 ) -> LabError | None:
     """Prints a batch of trials, and returns the failure with which the command should end."""
-    from generator.analysis.documents import rate_gate_document, summary_document
     from generator.analysis.summaries import RateGate, group_trials
     from runner.records.store import why_not_passed
 
@@ -274,6 +273,8 @@ def _print_trials(
         gate = RateGate(options.fail_under, group_trials(result.judged, catalog), result.expected)
         failure = None if gate.is_met else GateFailed(gate.sentence)
     if json:
+        from generator.analysis.documents import rate_gate_document, summary_document
+
         document = {
             "batch": result.batch_id,
             "trials": [_trial_document(lab, trial) for trial in trials],
