@@ -4,7 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,7 +19,7 @@ from runner.configuration import ConfiguredHarness, configuration_fingerprint
 from runner.context import HiddenPlaces
 from runner.harnesses.protocol import Reading
 from runner.harnesses.registry import USAGE_VARIABLE
-from runner.process import job_threads
+from runner.process import first_done, job_threads
 from runner.records.bundles import Catalog
 from runner.records.errors import BadInput, CannotRun
 from runner.records.lab import SETTINGS_FILE, Lab
@@ -198,7 +198,7 @@ def ask_about_each(
                 running[threads.submit(opinion_of, given, meter.ask)] = given.trial, meter
             if not running:
                 break
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            for future in first_done(running):
                 trial, meter = running.pop(future)
                 result: _Opinion | str
                 try:

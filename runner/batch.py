@@ -6,7 +6,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import inf
@@ -15,7 +15,7 @@ from typing import Generic
 from runner.configuration import ConfiguredHarness
 from runner.context import RunContext
 from runner.plan import Plan, Planned, Target, VerifiedTasks
-from runner.process import job_threads
+from runner.process import first_done, job_threads
 from runner.records.bundles import Bundle
 from runner.records.errors import BadInput, CannotRun
 from runner.records.outcomes import ENDING_RULES, Ending
@@ -132,8 +132,7 @@ class _BatchLoop(Generic[Planned]):
             is_held_up = not self._start_trials()
             pause = self._not_before - time.monotonic()
             if self._running:
-                done = wait(self._running, pause if pause > 0 else None, FIRST_COMPLETED).done
-                for future in done:
+                for future in first_done(self._running, pause if pause > 0 else inf):
                     self._finish(future.result(), *self._running.pop(future))
             elif is_held_up or self._batch.stopped or not self._plan.total_wanted:
                 return self._batch

@@ -8,10 +8,11 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
@@ -301,9 +302,25 @@ def run_in_parallel(
     """Calls `work` on each item, `jobs` at a time, and returns the results in the items' order."""
     with job_threads(jobs) as threads:
         futures = [threads.submit(work, item) for item in items]
-        for future in as_completed(futures):
-            future.result()  # So that the first failure stops the others.
+        pending = set(futures)
+        while pending:
+            for future in first_done(pending):
+                pending.remove(future)
+                future.result()  # So that the first failure stops the others.
     return [future.result() for future in futures]
+
+
+def first_done(futures: Collection[Future[_Result]], seconds: float = inf) -> set[Future[_Result]]:
+    """Waits for any of the futures, but no longer than `seconds`, and returns those that are done.
+
+    It wakes at each tick, since a Ctrl-C that reaches another thread ends no wait in this one.
+    """
+    end = time.monotonic() + seconds
+    while True:
+        left = end - time.monotonic()
+        done = wait(futures, min(max(left, 0), TICK_S), FIRST_COMPLETED).done
+        if done or left <= TICK_S or not futures:
+            return done
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import subprocess
+import sys
 import time
 import uuid
 
@@ -114,3 +115,19 @@ def test_a_full_disk_is_no_verdict(lab, full):
     assert "is full" in done.stderr or "No space left" in done.stderr
     run(lab)
     assert outcomes(lab) == ["passed"]
+
+
+def test_a_ctrl_c_that_reaches_a_jobs_thread_stops_the_jobs():
+    script = """
+import signal, threading, time
+from runner.process import run_in_parallel, stopping
+
+def job(_):
+    time.sleep(0.3)  # Until the main thread waits.
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    print(stopping.wait(20))
+
+run_in_parallel(1, job, [0])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, "KeyboardInterrupt" in done.stderr) == ("True\n", True)
