@@ -23,6 +23,7 @@ from generator.analysis.summaries import (
     group_trials,
     measure,
 )
+from generator.analysis.summaries import Measure as Measured
 from generator.analysis.wording import (
     SCOPE_WORDS,
     TESTS_TASKS_NOTE,
@@ -247,15 +248,15 @@ class ExperimentResult:
         """Says after which round a look was taken, as in "3" or "0.5"."""
         return f"{round(look.pairs / len(self.ledger.plan.tasks), 2):g}"
 
+    @cached_property
+    def cost(self) -> Measured:
+        """Measures what all of its trials cost, the excluded ones included."""
+        return measure(self.ledger.trials, _EFFORTS["cost"])
+
     @property
     def cost_text(self) -> str:
-        """Says what all of its trials cost, the excluded ones included."""
-        trials = self.ledger.trials
-        unknown = sum(trial.result.usage.cost_usd is None for trial in trials)
-        if unknown == len(trials):
-            return "unknown"
-        spent = effort_text("cost_usd", self.ledger.spent)
-        return f"at least {spent} (unknown for {counted(unknown, 'trial')})" if unknown else spent
+        spent, gap = effort_text("cost_usd", self.cost.total), self.cost.unknown_text
+        return f"at least {spent} ({gap})" if gap and self.cost.values else spent
 
     @property
     def duration_s(self) -> float | None:
@@ -543,7 +544,6 @@ def experiment_document(result: ExperimentResult) -> dict[str, object]:
         | result.count(side)._asdict()
         for side in SIDES
     }
-    is_priced = any(trial.result.usage.cost_usd is not None for trial in ledger.trials)
     return {
         "experiment": ledger.name,
         "decision": result.decision,
@@ -554,7 +554,7 @@ def experiment_document(result: ExperimentResult) -> dict[str, object]:
         **figures(result.effect),
         "pass_rate": figures(result.last.rate if result.last else None),
         **sides,
-        "cost_usd": ledger.spent if is_priced else None,
+        "cost_usd": result.cost.total,
         "duration_s": result.duration_s,
         "plan": plan.model_dump(),
         "looks": [

@@ -230,10 +230,6 @@ class Ledger:
         ]
 
     @property
-    def spent(self) -> float:
-        return sum(trial.result.usage.cost_usd or 0 for trial in self.trials)
-
-    @property
     def problems(self) -> list[Problem]:
         """Returns a problem if the plan is not the one that its trials were run under."""
         now = self.plan.terms
